@@ -1,0 +1,25 @@
+"""Failures that a user can cure. The command line prints them without a traceback."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+
+class JaxcilError(Exception):
+    """The message names the cause and the cure."""
+
+
+class UsageError(JaxcilError, ValueError):
+    """A wrong call: an unknown setting, a bad value, or arguments that contradict each other."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence pointing to the known word nearest to `word`, or to all of them."""
+    choices = sorted(known)
+    nearest = difflib.get_close_matches(word, choices, n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(choices)}."
+
+
+def some(items: Sequence[str], limit: int = 5) -> str:
+    """The first few items, and how many more there are."""
+    rest = f" and {len(items) - limit} more" if len(items) > limit else ""
+    return ", ".join(items[:limit]) + rest

@@ -1,0 +1,1 @@
+"""Features in, scores out. Nothing here knows about images."""
