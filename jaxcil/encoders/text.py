@@ -1,0 +1,74 @@
+"""Text encoders: a checkpoint's text tower with its tokenizer."""
+
+import functools
+import hashlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxcil import devices
+from jaxcil.data.batches import batched
+from jaxcil.encoders.checkpoint import Checkpoint
+from jaxcil.encoders.running import Dtype, batch_size, resolve_dtype, run_batches
+from jaxcil.encoders.towers import TextTower
+from jaxcil.errors import JaxcilError, UsageError
+
+_VOCABULARY_FILES = ("tokenizer.json", "vocab.json", "spiece.model")
+
+
+class TextEncoder:
+    def __init__(self, checkpoint: Checkpoint, dtype: Dtype = "auto") -> None:
+        if checkpoint.text is None:
+            raise UsageError(f"{checkpoint.name} has no text tower. Choose a CLIP or SigLIP checkpoint.")
+        if not any((checkpoint.folder / name).exists() for name in _VOCABULARY_FILES):
+            raise JaxcilError(
+                f"{checkpoint.name} has no tokenizer. Put its tokenizer.json beside the weights "
+                "(every CLIP shares that of openai/clip-vit-base-patch32), or set cse=false."
+            )
+        self.checkpoint, self.dtype = checkpoint, resolve_dtype(dtype)
+        self.tower, _, self._clean = checkpoint.text
+
+    @property
+    def key(self) -> bytes:
+        """Equal for two encoders only if they give equal features."""
+        return hashlib.sha256(repr((self.checkpoint.identity, self.tower, self.dtype)).encode()).digest()
+
+    def tokenize(
+        self, texts: Sequence[str]
+    ) -> tuple[Int[np.ndarray, "texts length"], Int[np.ndarray, " texts"]]:
+        """The padded token ids, and where each text ends."""
+        tokenizer = _tokenizer(self.checkpoint.folder, clip=self.tower.shape.causal)
+        cleaned = [self._clean(text) for text in texts]
+        encoded = tokenizer(cleaned, padding="max_length", truncation=True, max_length=self.tower.length)
+        ids = np.array(encoded["input_ids"], np.int32)
+        if ids.max() >= self.tower.vocabulary:
+            raise JaxcilError(
+                f"The tokenizer in {self.checkpoint.name} belongs to another model. Replace it."
+            )
+        return ids, (ids == tokenizer.eos_token_id).argmax(axis=1).astype(np.int32)
+
+    def encode(self, texts: Sequence[str]) -> Iterator[Float[np.ndarray, "batch dim"]]:
+        """The texts' features, a batch at a time."""
+        size = batch_size(self.tower.length)
+        forward = functools.partial(_forward, self.tower, self.checkpoint.weights(self.tower, self.dtype))
+        return run_batches(forward, map(self.tokenize, batched(texts, size)), size)
+
+
+@functools.cache
+def _tokenizer(folder: Path, clip: bool) -> Any:
+    import transformers  # Slow, and most jobs find their text features cached.
+
+    if clip:  # An open_clip folder has no configuration from which transformers could tell the class.
+        return transformers.CLIPTokenizer.from_pretrained(folder, local_files_only=True)
+    # Given SigLIP's real configuration, transformers warns about token ids that nothing uses.
+    blank = transformers.PreTrainedConfig()
+    return transformers.AutoTokenizer.from_pretrained(folder, config=blank, trust_remote_code=False)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _forward(tower: TextTower, weights: devices.Tree, ids: Array, ends: Array) -> Any:
+    return tower.apply({"params": weights}, ids, ends)

@@ -1,0 +1,105 @@
+"""The image and text towers: embeddings, the transformer, and pooling."""
+
+from typing import Literal
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxcil.encoders.transformer import Additions, Attention, Linear, Mlp, Shape, Tokens, norm, run_blocks
+
+_embedding = nn.initializers.normal(0.02)
+
+
+class ImageTower(nn.Module):
+    """Besides the blocks' additions, this takes `tokens` [n, width], which go in after the class token."""
+
+    shape: Shape
+    patch_size: int
+    image_size: int
+    pooling: Literal["token", "attention"] = "token"
+    patch_bias: bool = True
+    input_norm: bool = False
+    projection: int | None = None
+
+    @property
+    def grid(self) -> int:
+        return self.image_size // self.patch_size
+
+    @property
+    def dim(self) -> int:
+        return self.projection or self.shape.width
+
+    @property
+    def block_bytes(self) -> int:
+        """About how much memory one image's activations take in one block."""
+        tokens, shape = self.grid**2 + 1, self.shape
+        return 4 * tokens * (8 * shape.width + 2 * shape.mlp_width + 2 * shape.heads * tokens)
+
+    @nn.compact
+    def __call__(
+        self,
+        pixels: Float[Array, "batch side side 3"],
+        additions: Additions | None = None,
+        dropout: PRNGKeyArray | None = None,
+    ) -> Float[Array, "batch dim"]:
+        additions = additions or {}
+        x = self._embed(pixels, additions.get("tokens"))
+        if self.pooling == "token":
+            pooled = run_blocks(self.shape, x, additions, 1, dropout)[:, 0]
+        else:
+            pooled = AttentionPool(self.shape, name="pool")(
+                run_blocks(self.shape, x, additions, None, dropout)
+            )
+        return Linear(self.projection, bias=False, name="projection")(pooled) if self.projection else pooled
+
+    @nn.nowrap
+    def _embed(self, pixels: Array, inserted: Array | None) -> Tokens:
+        batch, grid, patch, width = len(pixels), self.grid, self.patch_size, self.shape.width
+        patches = pixels[:, : grid * patch, : grid * patch].reshape(batch, grid, patch, grid, patch, 3)
+        patches = patches.transpose(0, 1, 3, 5, 2, 4).reshape(
+            batch, grid * grid, -1
+        )  # As a kernel is laid out.
+        x = Linear(width, self.patch_bias, name="patches")(patches)
+        leading = [self.param("class_token", _embedding, (1, width))] if self.pooling == "token" else []
+        positions = self.param("positions", _embedding, (len(leading) + grid * grid, width))
+        x += positions[len(leading) :]
+        # Inserted tokens share the class token's position, where there is one.
+        offset = positions[0] if leading else 0
+        leading += [] if inserted is None else [inserted]
+        x = jnp.concatenate(
+            [*(jnp.broadcast_to(t + offset, (batch, *t.shape[-2:])) for t in leading), x], axis=1
+        )
+        return norm(self.shape, "input_norm")(x) if self.input_norm else x
+
+
+class AttentionPool(nn.Module):
+    """SigLIP's pooling: one learned query reads all tokens."""
+
+    shape: Shape
+
+    @nn.compact
+    def __call__(self, x: Tokens) -> Float[Array, "batch width"]:
+        probe = self.param("probe", _embedding, (self.shape.width,))
+        pooled = Attention(self.shape, name="attention")(jnp.tile(probe, (len(x), 1, 1)), x, {})
+        return (pooled + Mlp(self.shape, name="mlp")(norm(self.shape, "mlp_norm")(pooled)))[:, 0]
+
+
+class TextTower(nn.Module):
+    shape: Shape
+    vocabulary: int
+    length: int
+    dim: int
+    projection_bias: bool = False
+
+    @nn.compact
+    def __call__(
+        self, ids: Int[Array, "batch tokens"], ends: Int[Array, " batch"]
+    ) -> Float[Array, "batch dim"]:
+        """`ends` holds the position of each end-of-text token."""
+        words = self.param("words", _embedding, (self.vocabulary, self.shape.width))
+        positions = self.param("positions", _embedding, (self.length, self.shape.width))
+        x = run_blocks(self.shape, words[ids] + positions, {})
+        # CLIP is causal and reads the end of the text. SigLIP reads the last position, padding or not.
+        pooled = x[jnp.arange(len(x)), ends] if self.shape.causal else x[:, -1]
+        return Linear(self.dim, self.projection_bias, name="projection")(pooled)
