@@ -1,0 +1,3 @@
+from jaxcil.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Throughput measurements, on random numbers."""

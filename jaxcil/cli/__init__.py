@@ -1,0 +1,41 @@
+"""The command line. Commands import the library when they run, so that `--help` is instant."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+import jaxcil
+from jaxcil.cli import bench, demo, run, terminal
+from jaxcil.errors import JaxcilError, UsageError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(demo.demo)
+app.command()(run.run)
+app.add_typer(bench.app, name="bench")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(jaxcil.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Teach a pretrained vision model new classes, without its old images and without forgetting."""
+
+
+def main() -> None:
+    terminal.show_notices()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Stop as tidily as for Ctrl+C.
+    try:
+        app(prog_name="jaxcil")
+    except (JaxcilError, OSError) as error:
+        terminal.complain(error)
+        sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -1,0 +1,1 @@
+"""Experiments: a data set cut into tasks, learned in turn, and measured after each."""

@@ -1,0 +1,34 @@
+"""Accuracy and forgetting. All are percentages, counted per image, with no task identity given."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+
+class Measurement(NamedTuple):
+    accuracy: float
+    top5: float
+    by_task: list[float]  # One row of the accuracy matrix.
+
+
+def measure(
+    scores: Float[np.ndarray, "images classes"], labels: Int[np.ndarray, " images"], task_sizes: Sequence[int]
+) -> Measurement:
+    """The images come task by task, `task_sizes` of each. Ties go to the earlier column."""
+    own = np.take_along_axis(scores, labels[:, None], axis=1)
+    earlier = np.arange(scores.shape[1]) < labels[:, None]
+    ranks = (~(scores <= own) | ((scores == own) & earlier)).sum(axis=1)  # So written, NaN never ranks first.
+    by_task = [_percent(part == 0) for part in np.split(ranks, np.cumsum(task_sizes)[:-1])]
+    return Measurement(_percent(ranks == 0), _percent(ranks < 5), by_task)
+
+
+def forgetting(matrix: Sequence[Sequence[float]]) -> float:
+    """How far each task but the last has fallen from its best accuracy, on average."""
+    drops = [max(row[task] for row in matrix[task:]) - matrix[-1][task] for task in range(len(matrix) - 1)]
+    return float(np.mean(drops)) if drops else 0.0
+
+
+def _percent(hits: np.ndarray) -> float:
+    return 100 * int(hits.sum()) / len(hits)

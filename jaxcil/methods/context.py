@@ -1,0 +1,86 @@
+"""What a method may ask of its surroundings."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxcil.data import Example
+from jaxcil.encoders.checkpoint import Checkpoint
+from jaxcil.encoders.image import ImageEncoder
+from jaxcil.encoders.text import TextEncoder
+from jaxcil.errors import JaxcilError
+from jaxcil.progress import Progress, silent
+from jaxcil.store.features import FeatureCache
+from jaxcil.training.loop import Scratch
+
+Item = TypeVar("Item")
+
+
+class Checkpoints:
+    """The checkpoints that one model uses, each tied to the identity that it first had."""
+
+    def __init__(
+        self, identities: Mapping[str, str] | None = None, moved: Mapping[str, str] | None = None
+    ) -> None:
+        self.identities = dict(identities or {})
+        self._moved = moved or {}
+        self._opened: dict[str, Checkpoint] = {}
+
+    def __getitem__(self, name: str) -> Checkpoint:
+        if name not in self._opened:
+            checkpoint = Checkpoint(self._moved.get(name, name))
+            expected = self.identities.setdefault(name, checkpoint.identity)
+            if checkpoint.identity != expected:
+                raise JaxcilError(
+                    f"{checkpoint.name} holds other weights than this model learned with (SHA-256 "
+                    f"{checkpoint.identity[:12]}, not {expected[:12]}). Restore those weights, or start again."
+                )
+            self._opened[name] = checkpoint
+        return self._opened[name]
+
+
+@dataclasses.dataclass(frozen=True)
+class Context:
+    checkpoints: Checkpoints
+    cache: FeatureCache
+    seed: int
+    classes: Sequence[str] = ()  # Every class so far, the current task's included, in order of arrival.
+    total_classes: int | None = None  # Known in an experiment.
+    total_tasks: int | None = None
+    scratch: Scratch | None = None
+    progress: Progress = silent
+
+    def labels(self, examples: Sequence[Example]) -> Int[np.ndarray, " rows"]:
+        """Each example's position in `classes`."""
+        position = {name: index for index, name in enumerate(self.classes)}
+        return np.array([position[example.label] for example in examples])
+
+    def features(self, encoder: ImageEncoder, examples: Sequence[Example]) -> Float[np.ndarray, "rows dim"]:
+        digests = [example.digest for example in examples]
+        return self._cached(encoder, examples, digests, encoder.encode, "Encoding images")
+
+    def text_features(self, encoder: TextEncoder, texts: Sequence[str]) -> Float[np.ndarray, "rows dim"]:
+        return self._cached(
+            encoder, texts, [text.encode() for text in texts], encoder.encode, "Encoding names"
+        )
+
+    def _cached(
+        self,
+        encoder: ImageEncoder | TextEncoder,
+        items: Sequence[Item],
+        digests: Sequence[bytes],
+        encode: Callable[[Sequence[Item]], Iterator[np.ndarray]],
+        action: str,
+    ) -> np.ndarray:
+        def compute(positions: list[int]) -> Iterator[np.ndarray]:
+            with self.progress(
+                f"{action}: {encoder.checkpoint.name.rpartition('/')[2]}", len(positions)
+            ) as advance:
+                for batch in encode([items[position] for position in positions]):
+                    advance(len(batch))
+                    yield batch
+
+        return self.cache.fetch(encoder.key, digests, compute)

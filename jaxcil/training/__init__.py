@@ -1,0 +1,1 @@
+"""The one gradient loop, and the objectives that it minimises."""

@@ -1,0 +1,120 @@
+"""The gradient loop: epochs, augmentation, the schedule, and resuming in mid-epoch."""
+
+import itertools
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from flax import serialization
+from PIL import Image
+
+from jaxcil import devices
+from jaxcil.data import Example
+from jaxcil.data.batches import ahead
+from jaxcil.devices import Tree
+from jaxcil.encoders.views import Pixels
+from jaxcil.errors import JaxcilError
+from jaxcil.progress import Progress, silent
+from jaxcil.store import snapshots
+from jaxcil.training import step as steps
+
+_log = logging.getLogger(__name__)
+
+
+class Plan(NamedTuple):
+    optimizer: steps.Optimizer
+    rates: Sequence[float]  # One learning rate per epoch.
+    batch_size: int
+    piece: int  # How many images a device takes at once. This changes memory and speed, not the result.
+    seed: int
+
+
+class TrainingSet(NamedTuple):
+    examples: Sequence[Example]
+    labels: np.ndarray
+    view: Callable[[Image.Image, np.random.Generator], Pixels]
+
+
+class Scratch(NamedTuple):
+    """Where and how often unfinished training is saved."""
+
+    folder: Path
+    seconds: float = 60
+
+
+def cosine_rates(epochs: int, first: float, floor: float = 0.0) -> list[float]:
+    return [floor + (first - floor) * (1 + math.cos(math.pi * epoch / epochs)) / 2 for epoch in range(epochs)]
+
+
+def train(
+    objective: steps.Objective,
+    trained: Tree,
+    frozen: Tree,
+    data: TrainingSet,
+    plan: Plan,
+    scratch: Scratch | None = None,
+    progress: Progress = silent,
+) -> Tree:
+    """The `trained` tree after the last epoch, on the host.
+
+    Order, crops and dropout depend on the seed and the step alone, so a resumed run repeats an unbroken one.
+    """
+    state, first = _restore(steps.init(plan.optimizer, trained), scratch)
+    state, frozen = devices.replicate((state, frozen))
+    per_epoch = -(-len(data.examples) // plan.batch_size)
+    total, saved = per_epoch * len(plan.rates), time.monotonic()
+    seen = first // per_epoch * len(data.examples) + first % per_epoch * plan.batch_size
+    previous_loss: jax.Array | float = 0.0
+    with progress("Training", len(data.examples) * len(plan.rates), seen) as advance:
+        for number, (pixels, labels) in enumerate(_batches(data, plan, first), start=first):
+            batch = steps.pack(pixels, labels, plan.batch_size, plan.piece)
+            rate, seed = plan.rates[number // per_epoch], np.array([plan.seed, number], np.uint32)
+            state, loss = steps.step(objective, plan.optimizer, state, frozen, batch, rate, seed)
+            _require_finite(previous_loss)  # One step behind, so that the devices have work meanwhile.
+            previous_loss = loss
+            advance(len(labels))
+            if number + 1 == total or (scratch and time.monotonic() - saved >= scratch.seconds):
+                _require_finite(loss)
+                if scratch:
+                    snapshots.save(scratch.folder, state, {"steps": number + 1})
+                saved = time.monotonic()
+    return jax.device_get(state.trained)
+
+
+def _restore(fresh: steps.TrainState, scratch: Scratch | None) -> tuple[steps.TrainState, int]:
+    snapshot = scratch and snapshots.latest(scratch.folder)
+    if not snapshot:
+        return jax.device_get(fresh), 0  # A copy, because the step consumes its state.
+    with snapshots.reading(snapshot):
+        done = snapshots.read_manifest(snapshot)["steps"]
+        _log.info("Training continues after step %d.", done)
+        return serialization.from_state_dict(fresh, snapshots.read_arrays(snapshot)), done
+
+
+def _batches(data: TrainingSet, plan: Plan, first: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Pixels and labels for each step from `first` on. The last batch of an epoch may be short."""
+
+    def schedule() -> Iterator[tuple[int, np.ndarray]]:
+        for epoch in range(len(plan.rates)):
+            order = np.random.default_rng([plan.seed, epoch]).permutation(len(data.examples))
+            for start in range(0, len(order), plan.batch_size):
+                yield epoch, order[start : start + plan.batch_size]
+
+    def draw(job: tuple[int, int]) -> Pixels:
+        epoch, index = job
+        return data.view(data.examples[index].load(), np.random.default_rng([plan.seed, epoch, index + 1]))
+
+    jobs = ((epoch, index) for epoch, chosen in itertools.islice(schedule(), first, None) for index in chosen)
+    pixels = ahead(draw, jobs, distance=3 * plan.batch_size)
+    for _, chosen in itertools.islice(schedule(), first, None):
+        yield np.stack(list(itertools.islice(pixels, len(chosen)))), data.labels[chosen]
+
+
+def _require_finite(loss: jax.Array | float) -> None:
+    if not math.isfinite(loss):
+        raise JaxcilError("Training diverged: the loss is no longer finite. Lower `learning_rate`.")
