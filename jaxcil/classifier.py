@@ -113,9 +113,7 @@ class Classifier:
         self._require_learned()
         examples = _labelled(images, labels, test=True)
         if unknown := sorted({example.label for example in examples} - self.classes.keys()):
-            raise JaxcilError(
-                f"The model has not learned {some(unknown)}. Learn those classes or leave them out."
-            )
+            raise JaxcilError(f"The model has not learned {some(unknown)}. Learn those classes or leave them out.")
         hits = collections.defaultdict(list)
         for example, prediction in zip(examples, self.predict(examples, top=1), strict=True):
             hits[example.label].append(prediction.label == example.label)
@@ -142,9 +140,7 @@ class Classifier:
         """Open a saved model. `checkpoints` maps the names it recorded to where those weights are now."""
         snapshot = snapshots.latest(local_path(path))
         if snapshot is None:
-            raise JaxcilError(
-                f"{path} holds no jaxcil model. Give a folder that `save` or `jaxcil run` wrote."
-            )
+            raise JaxcilError(f"{path} holds no jaxcil model. Give a folder that `save` or `jaxcil run` wrote.")
         manifest = Manifest.read(snapshot)
         model = cls(manifest.method, seed=manifest.seed, **manifest.settings)
         model.classes, model.tasks = manifest.classes, manifest.tasks
@@ -171,15 +167,11 @@ class Classifier:
 
     def _require_whole(self) -> None:
         if any(isinstance(leaf, jax.Array) and leaf.is_deleted() for leaf in jax.tree.leaves(self.state)):
-            raise JaxcilError(
-                "An earlier `learn` stopped halfway through its update. Load the saved model again."
-            )
+            raise JaxcilError("An earlier `learn` stopped halfway through its update. Load the saved model again.")
 
 
 def _examples(images: Any, labels: Iterable[object] | None = None) -> Sequence[Example]:
-    ready = (
-        isinstance(images, Sequence) and labels is None and all(isinstance(item, Example) for item in images)
-    )
+    ready = isinstance(images, Sequence) and labels is None and all(isinstance(item, Example) for item in images)
     return images if ready and not isinstance(images, str) else from_memory(images, labels)
 
 

@@ -38,9 +38,7 @@ def measure(width: int, block: int, device_count: int, rows: int, repeats: int) 
         raise UsageError(f"There are {jax.device_count()} devices, not {device_count}. Lower --devices.")
     devices.require_memory(
         [
-            devices.Need(
-                "the ridge head", rls.memory(width, CLASSES, block=block), "lower --widths or --blocks"
-            ),
+            devices.Need("the ridge head", rls.memory(width, CLASSES, block=block), "lower --widths or --blocks"),
             devices.Need("the features", 12 * rows * width, "lower --rows", on_host=True),
         ]
     )
@@ -69,8 +67,5 @@ def _peak_bytes(state: rls.RLSState, block: int) -> int:
     usage = rls.step.lower(state, *inputs, mesh=rls.mesh_of(state)).compile().memory_analysis()
     assert usage
     return (
-        usage.argument_size_in_bytes
-        + usage.output_size_in_bytes
-        - usage.alias_size_in_bytes
-        + usage.temp_size_in_bytes
+        usage.argument_size_in_bytes + usage.output_size_in_bytes - usage.alias_size_in_bytes + usage.temp_size_in_bytes
     )

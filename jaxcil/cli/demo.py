@@ -12,9 +12,7 @@ def demo(
     out: Annotated[str | None, Option(metavar="DIR", help="Keep the results and the model here.")] = None,
 ) -> None:
     """Learn ten handwritten digits, two at a time, with real pretrained weights."""
-    terminal.say(
-        "VILA learns ten handwritten digits, two at a time, and never sees an earlier task's images again."
-    )
+    terminal.say("VILA learns ten handwritten digits, two at a time, and never sees an earlier task's images again.")
     terminal.say("The first run downloads 1.2 GB of weights.")
 
     from jaxcil.experiments import loop

@@ -34,9 +34,7 @@ def run(
 
         from jaxcil.experiments import loop
 
-        results = loop.run(
-            experiment, folder, loop.Options(keep, save_every, terminal.progress, terminal.show_task)
-        )
+        results = loop.run(experiment, folder, loop.Options(keep, save_every, terminal.progress, terminal.show_task))
     except KeyboardInterrupt:
         terminal.say("Stopped. Run the same command to continue.")
         raise typer.Exit(1) from None

@@ -52,9 +52,7 @@ def progress(description: str, total: int, done: int = 0) -> contextlib.Abstract
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]], title: str | None = None) -> Table:
-    result = Table(
-        *(Column(heading, justify="right") for heading in headings), title=title, box=box.SIMPLE_HEAD
-    )
+    result = Table(*(Column(heading, justify="right") for heading in headings), title=title, box=box.SIMPLE_HEAD)
     for row in rows:
         result.add_row(*row)
     return result
@@ -84,9 +82,7 @@ def show_results(results: "Results", folder: Path | None) -> None:
     ]
     if len(rows) > 1:
         columns = zip(*figures, strict=True)
-        rows.append(
-            ["mean", *(f"{statistics.fmean(c):.2f} +- {statistics.stdev(c):.2f}" for c in columns), ""]
-        )
+        rows.append(["mean", *(f"{statistics.fmean(c):.2f} +- {statistics.stdev(c):.2f}" for c in columns), ""])
     out.print(table(["Seed", "Last", "Average", "Top-5", "Forgetting", "Time"], rows))
     if folder:
         say(f"The results, the plot and the model are in {folder}.")
@@ -114,9 +110,8 @@ def _lines(description: str, total: int, done: int) -> Iterator[Advance]:
         nonlocal printed, reached
         reached += count
         if (now := time.monotonic()) - printed >= _LOG_SECONDS and reached < total:
-            say(
-                f"{description}  {reached}/{total}, {_clock((now - started) * (total - reached) / (reached - done))} left"
-            )
+            left = (now - started) * (total - reached) / (reached - done)
+            say(f"{description}  {reached}/{total}, {_clock(left)} left")
             printed = now
 
     say(f"{description}  {done}/{total}")

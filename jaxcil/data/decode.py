@@ -14,9 +14,7 @@ pillow_heif.register_heif_opener()
 
 # Pillow knows more formats, but these include one (EPS) that starts another program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "HEIF", "AVIF", "PPM", "JPEG2000")
-SUFFIXES = frozenset(
-    {suffix for suffix, name in Image.registered_extensions().items() if name in _FORMATS} | {".mpo"}
-)
+SUFFIXES = frozenset({suffix for suffix, name in Image.registered_extensions().items() if name in _FORMATS} | {".mpo"})
 
 
 def decode(content: bytes, name: str) -> Image.Image:

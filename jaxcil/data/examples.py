@@ -10,6 +10,8 @@ from PIL import Image
 from jaxcil.data.decode import decode
 from jaxcil.errors import JaxcilError, some
 
+TEST_SPLITS = ("test", "validation", "valid", "val")
+
 
 class Example(NamedTuple):
     name: str  # Where the image is, in words that its owner will recognise.
@@ -42,20 +44,19 @@ def class_name(label: object) -> str:
     return unicodedata.normalize("NFC", str(label))
 
 
-def numbered(examples: Sequence[Example], names: Iterable[object], where: object) -> Split:
+def numbered(examples: Sequence[Example], names: Iterable[object]) -> Split:
     """A split whose classes follow the order of `names`."""
-    if not examples:
-        raise JaxcilError(f"{where} holds no labelled images.")
     present = {example.label for example in examples}
     return Split(examples, [name for name in dict.fromkeys(map(class_name, names)) if name in present])
 
 
-def choose_splits(available: Iterable[str], where: object) -> tuple[str, str | None]:
-    """Which of a source's named splits to train on, and which, if any, to test on."""
+def from_splits(available: Iterable[str], read: Callable[[str], Split | None], where: object) -> Dataset:
+    """Train on `train` or the only split, and test on the first customary one that `read` finds labels in."""
     names = {name.lower(): name for name in available}
-    test = next((names[name] for name in ("test", "val", "validation", "valid") if name in names), None)
-    if "train" in names:
-        return names["train"], test
-    if len(names) == 1:
-        return next(iter(names.values())), None
-    raise JaxcilError(f"{where} has no split named train, only {some(sorted(names.values()))}.")
+    if "train" not in names and len(names) != 1:
+        raise JaxcilError(f"{where} has no split named train, only {some(sorted(names.values()))}.")
+    train = read(names.pop("train") if "train" in names else names.popitem()[1])
+    if train is None:
+        raise JaxcilError(f"{where} holds no labelled images.")
+    tests = (read(names[name]) for name in TEST_SPLITS if name in names)
+    return Dataset(train, next(filter(None, tests), None))

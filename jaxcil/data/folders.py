@@ -16,10 +16,8 @@ def read_folder(root: Path) -> Split:
     folders = sorted(subfolders(root), key=lambda folder: class_name(folder.name))
     files = [(path, folder.name) for folder in folders for path in files_under(folder, SUFFIXES)]
     if not files:
-        raise JaxcilError(
-            f"{root} has no class folders with images. Lay it out as {root / 'CLASS' / 'photo.jpg'}."
-        )
-    return numbered(read_files(files), (folder.name for folder in folders), root)
+        raise JaxcilError(f"{root} has no class folders with images. Lay it out as {root / 'CLASS' / 'photo.jpg'}.")
+    return numbered(read_files(files), (folder.name for folder in folders))
 
 
 def read_files(files: Sequence[tuple[Path, object]]) -> list[Example]:
@@ -35,9 +33,7 @@ def subfolders(folder: Path) -> list[Path]:
     return [path for path in _visible(folder) if path.is_dir()]
 
 
-def files_under(
-    folder: Path, suffixes: frozenset[str], inside: frozenset[Path] = frozenset()
-) -> Iterator[Path]:
+def files_under(folder: Path, suffixes: frozenset[str], inside: frozenset[Path] = frozenset()) -> Iterator[Path]:
     """Files at any depth, in a fixed order. Links are followed, except in circles."""
     if (real := folder.resolve()) in inside:
         return
@@ -50,9 +46,7 @@ def files_under(
 
 def _visible(folder: Path) -> list[Path]:
     litter = ("__MACOSX", "@eaDir", "__pycache__")
-    return sorted(
-        path for path in folder.iterdir() if not path.name.startswith(".") and path.name not in litter
-    )
+    return sorted(path for path in folder.iterdir() if not path.name.startswith(".") and path.name not in litter)
 
 
 def _read_file(file: tuple[Path, object]) -> Example | str:

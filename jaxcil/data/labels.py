@@ -11,7 +11,5 @@ def label_column(columns: Collection[str], declared: Sequence[str], where: objec
         if name in columns:
             return name
     if len(declared) != 1:
-        raise JaxcilError(
-            f"Cannot tell which column of {where} is the class: {', '.join(columns)}. Name it `label`."
-        )
+        raise JaxcilError(f"Cannot tell which column of {where} is the class: {', '.join(columns)}. Name it `label`.")
     return declared[0]

@@ -31,12 +31,7 @@ def from_memory(images: Iterable[Any], labels: Iterable[object] | None = None) -
 def _pixels(name: str, image: Any, label: object) -> Example:
     if not isinstance(image, Image.Image):
         image = np.asarray(image)
-        if (
-            image.dtype != np.uint8
-            or image.ndim < 2
-            or image.shape[2:] not in [(), (1,), (3,), (4,)]
-            or not image.size
-        ):
+        if image.dtype != np.uint8 or image.ndim < 2 or image.shape[2:] not in [(), (1,), (3,), (4,)] or not image.size:
             raise UsageError(
                 f"{name} is {image.dtype} of shape {list(image.shape)}. "
                 "Arrays must be uint8, as [height, width] or [height, width, 3]."

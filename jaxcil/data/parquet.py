@@ -37,7 +37,7 @@ def read_parquet(files: Sequence[Path]) -> Split | None:
                 examples.append(spool.add(name, names[value] if names else value, picture["bytes"]))
         except pa.ArrowException as error:
             raise JaxcilError(f"{path} is not a readable Parquet file ({error}). Fetch it again.") from None
-    return numbered(examples, [*declared, *sorted(bare)], files[0]) if examples else None
+    return numbered(examples, [*declared, *sorted(bare)]) if examples else None
 
 
 def _rows(file: pq.ParquetFile, *columns: str) -> Iterator[tuple[Any, ...]]:
@@ -47,20 +47,14 @@ def _rows(file: pq.ParquetFile, *columns: str) -> Iterator[tuple[Any, ...]]:
 
 def _columns(schema: pa.Schema, path: Path) -> tuple[str, str, list[str]]:
     """The image column, the label column, and the class names if the file declares any."""
-    images = [
-        field.name for field in schema if pa.types.is_struct(field.type) and "bytes" in field.type.names
-    ]
+    images = [field.name for field in schema if pa.types.is_struct(field.type) and "bytes" in field.type.names]
     if len(images) != 1:
         raise JaxcilError(
             f"{path} must have one image column (a struct with `bytes`), but has {len(images)} "
             f"among {', '.join(schema.names)}."
         )
-    features = (
-        json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-    )
-    named = {
-        key: value["names"] for key, value in features.items() if "names" in value and key in schema.names
-    }
+    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    named = {key: value["names"] for key, value in features.items() if "names" in value and key in schema.names}
     label = label_column(schema.names, list(named), path)
     is_index = pa.types.is_integer(schema.field(label).type)
     return images[0], label, named.get(label, []) if is_index else []

@@ -4,14 +4,14 @@ import os
 import re
 from pathlib import Path
 
-from jaxcil.data.examples import Dataset, Split, choose_splits
+from jaxcil.data.examples import TEST_SPLITS, Dataset, from_splits
 from jaxcil.data.folders import files_under, read_folder, subfolders
 from jaxcil.data.parquet import read_parquet
 from jaxcil.data.tfds import read_tfds
 from jaxcil.errors import JaxcilError, UsageError, some
 
 _PARQUET = frozenset({".parquet"})
-_SPLIT_NAMES = ("train", "test", "validation", "valid", "val")
+_SPLIT_NAMES = ("train", *TEST_SPLITS)
 _SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(_SPLIT_NAMES)})(?![a-z])")
 
 
@@ -21,20 +21,16 @@ def open_source(source: str | os.PathLike[str]) -> Dataset:
         return read_tfds(name.removeprefix("tfds:"))
     path = Path(source).expanduser()
     if not path.exists():
-        raise UsageError(
-            f"{path} does not exist. Give a folder of class folders, a Parquet file or tfds:NAME."
-        )
+        raise UsageError(f"{path} does not exist. Give a folder of class folders, a Parquet file or tfds:NAME.")
     if path.is_file():
-        return Dataset(_labelled([path]), None)
+        return from_splits(["train"], lambda _: read_parquet([path]), path)
     if shards := _parquet_shards(path):
-        train, test = choose_splits(shards, path)
-        return Dataset(_labelled(shards[train]), read_parquet(shards[test]) if test else None)
+        return from_splits(shards, lambda split: read_parquet(shards[split]), path)
     # A class may be called "train", as in CIFAR-100, so that name alone does not make a split.
     folders = {folder.name: folder for folder in subfolders(path)}
     splits = [name for name, folder in folders.items() if name.lower() in _SPLIT_NAMES and subfolders(folder)]
     if "train" in map(str.lower, splits) and (len(splits) > 1 or _only_splits(folders)):
-        train, test = choose_splits(splits, path)
-        return Dataset(read_folder(folders[train]), read_folder(folders[test]) if test else None)
+        return from_splits(splits, lambda split: read_folder(folders[split]), path)
     if splits and _only_splits(folders):
         raise JaxcilError(f"{path} has no train split. Give the folder that holds the class folders.")
     if "train" in map(str.lower, splits):
@@ -58,13 +54,5 @@ def _parquet_shards(root: Path) -> dict[str, list[Path]]:
         shards.setdefault(words[-1] if words else "unnamed", []).append(path)
     for split, paths in shards.items():
         if len(folders := sorted({str(path.parent) for path in paths})) > 1:
-            raise JaxcilError(
-                f"{root} has {split} Parquet files in several folders: {some(folders)}. Give one."
-            )
+            raise JaxcilError(f"{root} has {split} Parquet files in several folders: {some(folders)}. Give one.")
     return shards
-
-
-def _labelled(files: list[Path]) -> Split:
-    if (split := read_parquet(files)) is None:
-        raise JaxcilError(f"{files[0]} holds no labelled images.")
-    return split

@@ -8,7 +8,7 @@ import struct
 from collections.abc import Iterator
 from typing import Any
 
-from jaxcil.data.examples import Dataset, Split, choose_splits, numbered
+from jaxcil.data.examples import Dataset, Split, from_splits, numbered
 from jaxcil.data.labels import label_column
 from jaxcil.data.spool import Spool
 from jaxcil.errors import JaxcilError
@@ -19,25 +19,15 @@ def read_tfds(name: str) -> Dataset:
     try:
         import tensorflow_datasets as tfds
     except ImportError:
-        raise JaxcilError(
-            'tfds sources need the tfds extra: run pip install ".[tfds]" in the checkout.'
-        ) from None
+        raise JaxcilError('tfds sources need the tfds extra: run pip install ".[tfds]" in the checkout.') from None
     info = _prepared(tfds, name).info
     features = dict(info.features.items())
     images = [key for key, feature in features.items() if isinstance(feature, tfds.features.Image)]
     labels = [key for key, feature in features.items() if isinstance(feature, tfds.features.ClassLabel)]
     if not labels or ("image" not in images and len(images) != 1):
-        raise JaxcilError(
-            f"tfds:{name} is not a set of images with one class each: it has {', '.join(features)}."
-        )
+        raise JaxcilError(f"tfds:{name} is not a set of images with one class each: it has {', '.join(features)}.")
     image, label = "image" if "image" in images else images[0], label_column(labels, labels, f"tfds:{name}")
-    train, test = (
-        split and _read_split(info, split, image, label)
-        for split in choose_splits(info.splits, f"tfds:{name}")
-    )
-    if not train:
-        raise JaxcilError(f"tfds:{name} holds no labelled images.")
-    return Dataset(train, test or None)
+    return from_splits(info.splits, lambda split: _read_split(info, split, image, label), f"tfds:{name}")
 
 
 def _prepared(tfds: Any, name: str) -> Any:
@@ -63,9 +53,7 @@ def _read_split(info: Any, split: str, image: str, label: str) -> Split | None:
     readers = {"tfrecord": _tfrecords, "array_record": _array_records}
     file_format = info.file_format.value if info.file_format else "tfrecord"
     if file_format not in readers:
-        raise JaxcilError(
-            f"tfds:{info.name} is stored as {file_format}. Prepare it as tfrecord or array_record."
-        )
+        raise JaxcilError(f"tfds:{info.name} is stored as {file_format}. Prepare it as tfrecord or array_record.")
     spool, names, examples = Spool(), info.features[label].names, []
     records = [readers[file_format](path) for path in info.splits[split].filepaths]
     count = 0
@@ -75,10 +63,8 @@ def _read_split(info: Any, split: str, image: str, label: str) -> Split | None:
             name = f"record {count - 1} of tfds:{info.name} {split}"
             examples.append(spool.add(name, names[value], fields[image].bytes_list.value[0]))
     if count != info.splits[split].num_examples:
-        raise JaxcilError(
-            f"The {split} files in {info.data_dir} are incomplete. Delete them and prepare it again."
-        )
-    return numbered(examples, names, info.name) if examples else None
+        raise JaxcilError(f"The {split} files in {info.data_dir} are incomplete. Delete them and prepare it again.")
+    return numbered(examples, names) if examples else None
 
 
 def _tfrecords(path: Any) -> Iterator[bytes]:

@@ -85,9 +85,7 @@ def _read_layout(folder: Path, name: str) -> Layout:
             f"{name} uses {error}, which jaxcil cannot run. Choose a plain ViT, CLIP, SigLIP or DINOv2."
         ) from None
     except KeyError as error:
-        raise JaxcilError(
-            f"The configuration of {name} lacks {error}. Restore it from the original."
-        ) from None
+        raise JaxcilError(f"The configuration of {name} lacks {error}. Restore it from the original.") from None
 
 
 def _read_processor(folder: Path, name: str) -> dict[str, Any]:
@@ -95,7 +93,5 @@ def _read_processor(folder: Path, name: str) -> dict[str, Any]:
     if joint.exists() and (config := files.read_json(joint).get("image_processor")):
         return config
     if not single.exists():
-        raise JaxcilError(
-            f"{name} has no {single.name}. If it is an image model, save its image processor there."
-        )
+        raise JaxcilError(f"{name} has no {single.name}. If it is an image model, save its image processor there.")
     return files.read_json(single)

@@ -52,18 +52,14 @@ def convert(files: Sequence[Path], table: Table, expected: Tree, name: str) -> T
     if missing := sorted(shapes.keys() - params.keys()):
         raise JaxcilError(f"{name} lacks weights that its configuration calls for: {some(missing)}.")
     if left_over:
-        raise JaxcilError(
-            f"{name} is a variant that jaxcil cannot run: it has the extra weights {some(left_over)}."
-        )
+        raise JaxcilError(f"{name} is a variant that jaxcil cannot run: it has the extra weights {some(left_over)}.")
     return traverse_util.unflatten_dict(params, sep=".")
 
 
 def resample_positions(positions: np.ndarray, old: int, new: int, *, antialias: bool) -> np.ndarray:
     """Stretch the position embeddings from a grid of `old` patches a side to one of `new`."""
     leading, grid = np.split(positions, [len(positions) - old * old])
-    stretched = jax.image.resize(
-        grid.reshape(old, old, -1), (new, new, grid.shape[1]), "cubic-pytorch", antialias
-    )
+    stretched = jax.image.resize(grid.reshape(old, old, -1), (new, new, grid.shape[1]), "cubic-pytorch", antialias)
     return np.concatenate([leading, np.asarray(stretched).reshape(new * new, -1)])
 
 
@@ -71,9 +67,7 @@ def _tensors(files: Sequence[Path], stack: contextlib.ExitStack, name: str) -> d
     try:
         opened = [stack.enter_context(safetensors.safe_open(path, "numpy")) for path in files]
     except safetensors.SafetensorError as error:
-        raise JaxcilError(
-            f"The weights of {name} are damaged ({error}). Delete {files[0]} and get it again."
-        ) from None
+        raise JaxcilError(f"The weights of {name} are damaged ({error}). Delete {files[0]} and get it again.") from None
     return {key: file for file in opened for key in file.keys()}  # noqa: SIM118
 
 
@@ -102,7 +96,5 @@ def _unpack(target: str, tensor: np.ndarray) -> dict[str, np.ndarray]:
 def _shaped(tensor: np.ndarray, shape: tuple[int, ...], key: str, name: str) -> np.ndarray:
     """Drop axes of length one, and flatten the patch kernel."""
     if tensor.size != math.prod(shape) or (tensor.ndim == len(shape) and tensor.shape != shape):
-        raise JaxcilError(
-            f"{key} in {name} has shape {list(tensor.shape)}, which contradicts its configuration."
-        )
+        raise JaxcilError(f"{key} in {name} has shape {list(tensor.shape)}, which contradicts its configuration.")
     return tensor.reshape(shape)

@@ -25,13 +25,9 @@ def locate(name: str) -> tuple[Path, list[Path]]:
     if (folder := Path(name).expanduser()).is_dir():
         return folder, _weight_files(folder, name)
     if not _HUB_NAME.fullmatch(name):
-        raise UsageError(
-            f"{name!r} is neither a checkpoint folder nor a Hugging Face name such as owner/model."
-        )
+        raise UsageError(f"{name!r} is neither a checkpoint folder nor a Hugging Face name such as owner/model.")
     try:
-        return _snapshot(
-            name, local_files_only=True
-        )  # Once cached, weights need no network and never change.
+        return _snapshot(name, local_files_only=True)  # Once cached, weights need no network and never change.
     except (OSError, JaxcilError):
         pass
     try:
@@ -85,9 +81,7 @@ def _weights_stem(folder: Path) -> str:
 def is_open_clip(folder: Path) -> bool:
     """Repositories with both layouts are read as transformers ones, whose configuration is the fuller."""
     config = folder / "config.json"
-    return (folder / "open_clip_config.json").exists() and not (
-        config.exists() and "model_type" in read_json(config)
-    )
+    return (folder / "open_clip_config.json").exists() and not (config.exists() and "model_type" in read_json(config))
 
 
 def _weight_files(folder: Path, name: str) -> list[Path]:
@@ -106,9 +100,7 @@ def _weight_files(folder: Path, name: str) -> list[Path]:
 
 def _sha256(path: Path) -> str:
     blob = path.resolve()
-    if blob.parent.name == "blobs" and re.fullmatch(
-        "[0-9a-f]{64}", blob.name
-    ):  # The Hub's cache names them so.
+    if blob.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", blob.name):  # The Hub's cache names them so.
         return blob.name
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

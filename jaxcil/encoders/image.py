@@ -61,9 +61,7 @@ class ImageEncoder:
         tower, view = checkpoint.image.tower, checkpoint.image.view
         view = view.at_size(image_size or view.size).resizing(resize)
         if view.size < tower.patch_size:
-            raise UsageError(
-                f"image_size must be at least {tower.patch_size}, the patch size of {checkpoint.name}."
-            )
+            raise UsageError(f"image_size must be at least {tower.patch_size}, the patch size of {checkpoint.name}.")
         if pixel_scale == "unit":
             view = dataclasses.replace(view, mean=(0.0,) * 3, std=(1.0,) * 3)
         return cls(checkpoint, Network(tower.clone(image_size=view.size), view), resolve_dtype(dtype))
@@ -82,9 +80,7 @@ class ImageEncoder:
         recipe = (self.checkpoint.identity, self.network, self.dtype, self.crop_seed)
         digest = hashlib.sha256(repr(recipe).encode())
         for path, array in jax.tree.leaves_with_path(self.additions):
-            digest.update(
-                repr((jax.tree_util.keystr(path), array.shape)).encode() + np.asarray(array).tobytes()
-            )
+            digest.update(repr((jax.tree_util.keystr(path), array.shape)).encode() + np.asarray(array).tobytes())
         return digest.digest()
 
     def encode(self, examples: Sequence[Example]) -> Iterator[Float[np.ndarray, "batch dim"]]:

@@ -37,18 +37,14 @@ class TextEncoder:
         """Equal for two encoders only if they give equal features."""
         return hashlib.sha256(repr((self.checkpoint.identity, self.tower, self.dtype)).encode()).digest()
 
-    def tokenize(
-        self, texts: Sequence[str]
-    ) -> tuple[Int[np.ndarray, "texts length"], Int[np.ndarray, " texts"]]:
+    def tokenize(self, texts: Sequence[str]) -> tuple[Int[np.ndarray, "texts length"], Int[np.ndarray, " texts"]]:
         """The padded token ids, and where each text ends."""
         tokenizer = _tokenizer(self.checkpoint.folder, clip=self.tower.shape.causal)
         cleaned = [self._clean(text) for text in texts]
         encoded = tokenizer(cleaned, padding="max_length", truncation=True, max_length=self.tower.length)
         ids = np.array(encoded["input_ids"], np.int32)
         if ids.max() >= self.tower.vocabulary:
-            raise JaxcilError(
-                f"The tokenizer in {self.checkpoint.name} belongs to another model. Replace it."
-            )
+            raise JaxcilError(f"The tokenizer in {self.checkpoint.name} belongs to another model. Replace it.")
         return ids, (ids == tokenizer.eos_token_id).argmax(axis=1).astype(np.int32)
 
     def encode(self, texts: Sequence[str]) -> Iterator[Float[np.ndarray, "batch dim"]]:

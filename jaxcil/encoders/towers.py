@@ -48,18 +48,14 @@ class ImageTower(nn.Module):
         if self.pooling == "token":
             pooled = run_blocks(self.shape, x, additions, 1, dropout)[:, 0]
         else:
-            pooled = AttentionPool(self.shape, name="pool")(
-                run_blocks(self.shape, x, additions, None, dropout)
-            )
+            pooled = AttentionPool(self.shape, name="pool")(run_blocks(self.shape, x, additions, None, dropout))
         return Linear(self.projection, bias=False, name="projection")(pooled) if self.projection else pooled
 
     @nn.nowrap
     def _embed(self, pixels: Array, inserted: Array | None) -> Tokens:
         batch, grid, patch, width = len(pixels), self.grid, self.patch_size, self.shape.width
         patches = pixels[:, : grid * patch, : grid * patch].reshape(batch, grid, patch, grid, patch, 3)
-        patches = patches.transpose(0, 1, 3, 5, 2, 4).reshape(
-            batch, grid * grid, -1
-        )  # As a kernel is laid out.
+        patches = patches.transpose(0, 1, 3, 5, 2, 4).reshape(batch, grid * grid, -1)  # As a kernel is laid out.
         x = Linear(width, self.patch_bias, name="patches")(patches)
         leading = [self.param("class_token", _embedding, (1, width))] if self.pooling == "token" else []
         positions = self.param("positions", _embedding, (len(leading) + grid * grid, width))
@@ -67,9 +63,7 @@ class ImageTower(nn.Module):
         # Inserted tokens share the class token's position, where there is one.
         offset = positions[0] if leading else 0
         leading += [] if inserted is None else [inserted]
-        x = jnp.concatenate(
-            [*(jnp.broadcast_to(t + offset, (batch, *t.shape[-2:])) for t in leading), x], axis=1
-        )
+        x = jnp.concatenate([*(jnp.broadcast_to(t + offset, (batch, *t.shape[-2:])) for t in leading), x], axis=1)
         return norm(self.shape, "input_norm")(x) if self.input_norm else x
 
 
@@ -93,9 +87,7 @@ class TextTower(nn.Module):
     projection_bias: bool = False
 
     @nn.compact
-    def __call__(
-        self, ids: Int[Array, "batch tokens"], ends: Int[Array, " batch"]
-    ) -> Float[Array, "batch dim"]:
+    def __call__(self, ids: Int[Array, "batch tokens"], ends: Int[Array, " batch"]) -> Float[Array, "batch dim"]:
         """`ends` holds the position of each end-of-text token."""
         words = self.param("words", _embedding, (self.vocabulary, self.shape.width))
         positions = self.param("positions", _embedding, (self.length, self.shape.width))

@@ -32,9 +32,7 @@ class View:
         if resize == "checkpoint":
             return self
         short_side = self.size * 256 // 224 if resize == "crop" else None
-        return dataclasses.replace(
-            self, short_side=short_side, resample=Image.Resampling.BICUBIC, rounds_crop=True
-        )
+        return dataclasses.replace(self, short_side=short_side, resample=Image.Resampling.BICUBIC, rounds_crop=True)
 
     def fixed(self, image: Image.Image) -> Pixels:
         """The evaluation view."""
@@ -55,9 +53,7 @@ class View:
 
     def normalise(self, pixels: UInt8[Array, "... 3"]) -> Float[Array, "... 3"]:
         """This part runs on the device, so that only bytes are sent there."""
-        return (pixels.astype(jnp.float32) / 255 - jnp.array(self.mean, "float32")) / jnp.array(
-            self.std, "float32"
-        )
+        return (pixels.astype(jnp.float32) / 255 - jnp.array(self.mean, "float32")) / jnp.array(self.std, "float32")
 
     def _centre(self, image: Image.Image, width: int, height: int) -> tuple[int, int, int, int]:
         whole = round if self.rounds_crop else math.floor
@@ -65,9 +61,7 @@ class View:
         return left, top, left + width, top + height
 
 
-def _random_box(
-    width: int, height: int, min_area: float, rng: np.random.Generator
-) -> tuple[int, int, int, int]:
+def _random_box(width: int, height: int, min_area: float, rng: np.random.Generator) -> tuple[int, int, int, int]:
     for _ in range(10):
         area = width * height * rng.uniform(min_area, 1)
         aspect = (4 / 3) ** rng.uniform(-1, 1)

@@ -28,7 +28,7 @@ class Experiment(Settings):
     """Use only the first so many training images of each class."""
     test_per_class: int | None = Field(None, ge=1)
     """Likewise for the test images."""
-    settings: dict[str, Any] = {}
+    settings: dict[str, Any] = Field(default_factory=dict)
     """The method's settings."""
 
     @pydantic.field_validator("seeds")
@@ -41,9 +41,7 @@ class Experiment(Settings):
 
 def build(file: Path | None, options: Mapping[str, Any], assignments: Iterable[str]) -> Experiment:
     """The file's values, overridden by `options`, and then by `KEY=VALUE` assignments of either level."""
-    values = (_read(file) if file else {}) | {
-        key: value for key, value in options.items() if value is not None
-    }
+    values = (_read(file) if file else {}) | {key: value for key, value in options.items() if value is not None}
     settings = values.get("settings") or {}
     if not isinstance(settings, dict):
         raise UsageError(f"`settings` in {file} must hold indented `key: value` lines.")
@@ -51,9 +49,7 @@ def build(file: Path | None, options: Mapping[str, Any], assignments: Iterable[s
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not (key and equals and text):
             raise UsageError(f"--set takes KEY=VALUE, such as epochs=3, not {assignment!r}.")
-        (values if key in Experiment.model_fields and key != "settings" else settings)[key] = _value(
-            key, text
-        )
+        (values if key in Experiment.model_fields and key != "settings" else settings)[key] = _value(key, text)
     if "data" not in values:
         raise UsageError("No data given. Pass --data SOURCE, or a configuration file with `data:`.")
     return Experiment.parse(values | {"settings": settings})

@@ -44,14 +44,10 @@ class Options:
     after_task: Callable[[Run], None] = lambda run: None
 
 
-def run(
-    experiment: Experiment, out: Path, options: Options | None = None, dataset: Dataset | None = None
-) -> Results:
+def run(experiment: Experiment, out: Path, options: Options | None = None, dataset: Dataset | None = None) -> Results:
     """Run the experiment in `out`, or continue it there. A `dataset` stands in for `experiment.data`."""
     options = options or Options()
-    method = create(
-        experiment.method, experiment.settings
-    )  # A misspelt setting should not wait for the data.
+    method = create(experiment.method, experiment.settings)  # A misspelt setting should not wait for the data.
     images = partition(dataset or open_source(experiment.data), experiment)
     streams = [make_tasks(images, experiment, seed) for seed in experiment.seeds]
     probe = Classifier(experiment.method, **method.model_dump())
@@ -168,9 +164,7 @@ def _open_model(results: Results, record: Run, out: Path) -> Classifier:
         model = Classifier(results.method, seed=record.seed, **results.settings)
     learned = {name for classes in record.tasks[: model.tasks] for name in classes}
     if model.tasks - len(record.accuracy) not in (0, 1) or model.classes.keys() != learned:
-        raise JaxcilError(
-            f"{folder} is not the model that this run left there. Restore it, or choose another --out."
-        )
+        raise JaxcilError(f"{folder} is not the model that this run left there. Restore it, or choose another --out.")
     return model
 
 

@@ -27,9 +27,7 @@ def accuracy_png(results: Results) -> bytes:
         ("Top-5", [r.top5 for r in runs], ".--"),
     ):
         (line,) = curve.plot(classes, np.mean(values, axis=0), style, label=label)
-        curve.fill_between(
-            classes, np.min(values, 0), np.max(values, 0), color=line.get_color(), alpha=0.15, lw=0
-        )
+        curve.fill_between(classes, np.min(values, 0), np.max(values, 0), color=line.get_color(), alpha=0.15, lw=0)
     curve.set(xlabel="Classes learned", ylabel="Accuracy on the classes learned (%)")
     curve.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     curve.grid(alpha=0.3)

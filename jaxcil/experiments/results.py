@@ -82,9 +82,7 @@ class Results(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def average(self) -> float | None:
-        return (
-            statistics.fmean(statistics.fmean(run.accuracy) for run in self.runs) if self.finished else None
-        )
+        return statistics.fmean(statistics.fmean(run.accuracy) for run in self.runs) if self.finished else None
 
     @property
     def finished(self) -> bool:
@@ -97,9 +95,7 @@ class Results(BaseModel):
             before, after = {"method": self.method}, {"method": wanted.method}
         # A setting newer than the run is not a difference: the run's model keeps its own settings.
         return [
-            f"{key} was {value} and is now {after.get(key)}"
-            for key, value in before.items()
-            if value != after.get(key)
+            f"{key} was {value} and is now {after.get(key)}" for key, value in before.items() if value != after.get(key)
         ]
 
     def _identity(self) -> dict[str, Any]:
@@ -116,17 +112,11 @@ class Results(BaseModel):
         try:
             results = cls.model_validate_json(path.read_bytes())
         except pydantic.ValidationError:
-            raise JaxcilError(
-                f"{path} is damaged, or was not written by jaxcil. Choose another --out."
-            ) from None
+            raise JaxcilError(f"{path} is damaged, or was not written by jaxcil. Choose another --out.") from None
         if results.format > FORMAT:
-            raise JaxcilError(
-                f"{path} has format {results.format}, and this jaxcil reads up to {FORMAT}. Upgrade it."
-            )
+            raise JaxcilError(f"{path} has format {results.format}, and this jaxcil reads up to {FORMAT}. Upgrade it.")
         return results
 
 
 def versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {
-        name: importlib.metadata.version(name) for name in _LIBRARIES
-    }
+    return {"python": platform.python_version()} | {name: importlib.metadata.version(name) for name in _LIBRARIES}

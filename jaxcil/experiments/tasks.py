@@ -35,9 +35,7 @@ def partition(dataset: Dataset, experiment: Experiment) -> Partition:
     if dataset.test is None:
         train, test = _hold_out(train)
     elif unknown := [name for name in dataset.test.classes if name not in train]:
-        raise JaxcilError(
-            f"These test classes have no training images: {some(unknown)}. Rename or remove them."
-        )
+        raise JaxcilError(f"These test classes have no training images: {some(unknown)}. Rename or remove them.")
     else:
         test = _by_class(dataset.test.examples, dataset.train.classes)
     return Partition(
@@ -60,9 +58,7 @@ def make_tasks(images: Partition, experiment: Experiment, seed: int) -> list[Tas
     tasks = []
     for positions in np.array_split(np.arange(len(names)), experiment.tasks):
         classes = [names[position] for position in positions]
-        train, test = (
-            [image for name in classes for image in side[name]] for side in (images.train, images.test)
-        )
+        train, test = ([image for name in classes for image in side[name]] for side in (images.train, images.test))
         if not test:
             raise JaxcilError(f"The task of {some(classes)} has no test images. Add some, or lower --tasks.")
         tasks.append(Task(classes, train, test))

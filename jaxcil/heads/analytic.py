@@ -53,9 +53,7 @@ def init(
     with progress("Choosing the ridge", 1) as advance:
         strength = _choose_ridge(settings, buffer, features[sample], labels[sample])
         advance(1)
-    solver = rls.init(
-        settings.width or features.shape[1], _CLASS_STEP, ridge=strength, dtype=settings.head_dtype
-    )
+    solver = rls.init(settings.width or features.shape[1], _CLASS_STEP, ridge=strength, dtype=settings.head_dtype)
     return AnalyticHead(devices.replicate(buffer, rls.mesh_of(solver)), solver)
 
 
@@ -108,9 +106,7 @@ def _draw_buffer(settings: AnalyticSettings, dim: int, rng: np.random.Generator)
     return (rng.random(shape, np.float32) - 0.5) * (12**0.5 * deviation)
 
 
-def _choose_ridge(
-    settings: AnalyticSettings, buffer: np.ndarray | None, features: Features, labels: Labels
-) -> float:
+def _choose_ridge(settings: AnalyticSettings, buffer: np.ndarray | None, features: Features, labels: Labels) -> float:
     wide = features if buffer is None else np.maximum(features @ buffer, 0)
     floor = rls.ridge_floor(float(np.vecdot(wide, wide).mean())) if settings.head_dtype == "float32" else 0.0
     if not isinstance(settings.ridge, str):
@@ -124,9 +120,7 @@ def _choose_ridge(
     targets = (labels[:, None] == np.unique(labels)).astype(np.float64)
     chosen = ridge.select(wide, targets, ridges, settings.ridge)
     if chosen in (ridges[0], ridges[-1]):
-        _log.warning(
-            "The ridge search chose %.3g, at the end of its range. Set `ridge` to fix a value.", chosen
-        )
+        _log.warning("The ridge search chose %.3g, at the end of its range. Set `ridge` to fix a value.", chosen)
     return chosen
 
 

@@ -58,16 +58,12 @@ def init(
 ) -> RLSState:
     """The state before any rows. Float32 is split over `mesh` (all devices); float64 stays on the host."""
     if dim < 1 or num_classes < 1 or not 0 < ridge < np.inf:
-        raise UsageError(
-            f"dim, num_classes and ridge must be positive, not {dim}, {num_classes} and {ridge}."
-        )
+        raise UsageError(f"dim, num_classes and ridge must be positive, not {dim}, {num_classes} and {ridge}.")
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise UsageError(f"The head's dtype must be float32 or float64, not {dtype}.")
     mesh = mesh or _home(dtype)
     with _allow(dtype):
-        weights, strength = devices.replicate(
-            (np.zeros((dim, num_classes), dtype), np.array(ridge, dtype)), mesh
-        )
+        weights, strength = devices.replicate((np.zeros((dim, num_classes), dtype), np.array(ridge, dtype)), mesh)
         return RLSState(tiles.scaled_identity(1 / strength, dim, mesh), weights, strength)
 
 

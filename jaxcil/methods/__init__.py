@@ -26,8 +26,6 @@ def create(name: str, settings: Mapping[str, Any]) -> Method[Any]:
     if name not in _REGISTERED:
         installed = importlib.metadata.entry_points(group="jaxcil.methods")
         if name not in installed.names:
-            raise UsageError(
-                f"There is no method {name!r}. {suggest(name, {*_REGISTERED, *installed.names})}"
-            )
+            raise UsageError(f"There is no method {name!r}. {suggest(name, {*_REGISTERED, *installed.names})}")
         _REGISTERED[name] = installed[name].load()
     return _REGISTERED[name].parse(settings)

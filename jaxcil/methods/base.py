@@ -41,9 +41,7 @@ class Method(Settings, abc.ABC, Generic[State]):
         """The state after one more task. The old state may be consumed."""
 
     @abc.abstractmethod
-    def scores(
-        self, state: State, examples: Sequence[Example], context: Context
-    ) -> Float[np.ndarray, "rows classes"]:
+    def scores(self, state: State, examples: Sequence[Example], context: Context) -> Float[np.ndarray, "rows classes"]:
         """A column for each of `context.classes`; higher is likelier."""
 
     @abc.abstractmethod

@@ -22,9 +22,7 @@ Item = TypeVar("Item")
 class Checkpoints:
     """The checkpoints that one model uses, each tied to the identity that it first had."""
 
-    def __init__(
-        self, identities: Mapping[str, str] | None = None, moved: Mapping[str, str] | None = None
-    ) -> None:
+    def __init__(self, identities: Mapping[str, str] | None = None, moved: Mapping[str, str] | None = None) -> None:
         self.identities = dict(identities or {})
         self._moved = moved or {}
         self._opened: dict[str, Checkpoint] = {}
@@ -63,9 +61,7 @@ class Context:
         return self._cached(encoder, examples, digests, encoder.encode, "Encoding images")
 
     def text_features(self, encoder: TextEncoder, texts: Sequence[str]) -> Float[np.ndarray, "rows dim"]:
-        return self._cached(
-            encoder, texts, [text.encode() for text in texts], encoder.encode, "Encoding names"
-        )
+        return self._cached(encoder, texts, [text.encode() for text in texts], encoder.encode, "Encoding names")
 
     def _cached(
         self,
@@ -76,9 +72,7 @@ class Context:
         action: str,
     ) -> np.ndarray:
         def compute(positions: list[int]) -> Iterator[np.ndarray]:
-            with self.progress(
-                f"{action}: {encoder.checkpoint.name.rpartition('/')[2]}", len(positions)
-            ) as advance:
+            with self.progress(f"{action}: {encoder.checkpoint.name.rpartition('/')[2]}", len(positions)) as advance:
                 for batch in encode([items[position] for position in positions]):
                     advance(len(batch))
                     yield batch

@@ -137,9 +137,7 @@ class Vila(analytic.AnalyticSettings, tuning.TuningSettings, Method[VilaState]):
         return needs + (tuning.memory(self, branches[0].tower) if self.epochs else [])
 
     def summary(self, state: VilaState) -> dict[str, Any]:
-        return (
-            {"ridge": float(state.head.solver.ridge)} if isinstance(state.head, analytic.AnalyticHead) else {}
-        )
+        return {"ridge": float(state.head.solver.ridge)} if isinstance(state.head, analytic.AnalyticHead) else {}
 
     def _encoders(self, context: Context) -> list[ImageEncoder]:
         shared: dict[str, Any] = {"image_size": self.image_size, "dtype": self.dtype}
@@ -157,9 +155,7 @@ class Vila(analytic.AnalyticSettings, tuning.TuningSettings, Method[VilaState]):
         first, *others = self._encoders(context)
         reader = next((encoder for encoder in [*others, first] if encoder.checkpoint.text), None)
         if self.cse is True and reader is None:
-            raise UsageError(
-                "cse=true needs a CLIP or SigLIP checkpoint among `encoders`. Add one, or set cse=false."
-            )
+            raise UsageError("cse=true needs a CLIP or SigLIP checkpoint among `encoders`. Add one, or set cse=false.")
         return reader if self.cse else None
 
     def _tune(self, examples: Sequence[Example], labels: np.ndarray, context: Context) -> Additions | None:

@@ -41,12 +41,8 @@ class FeatureCache:
         try:
             for batch in batches:
                 if not np.isfinite(batch).all():
-                    raise JaxcilError(
-                        "An encoder gave NaN or infinity. Check its weights, or lower `learning_rate`."
-                    )
-                self._rows.update(
-                    zip(keys[done : done + len(batch)], np.asarray(batch, np.float32), strict=True)
-                )
+                    raise JaxcilError("An encoder gave NaN or infinity. Check its weights, or lower `learning_rate`.")
+                self._rows.update(zip(keys[done : done + len(batch)], np.asarray(batch, np.float32), strict=True))
                 done += len(batch)
                 if time.monotonic() - flushed > _FLUSH_SECONDS:
                     self._write(keys[stored:done])
@@ -79,15 +75,12 @@ def _capacity() -> float:
     try:
         return pydantic.TypeAdapter(pydantic.NonNegativeFloat).validate_python(given) * 1e9
     except pydantic.ValidationError:
-        raise UsageError(
-            f"JAXCIL_CACHE_GB must be a number of gigabytes, such as 4, not {given!r}."
-        ) from None
+        raise UsageError(f"JAXCIL_CACHE_GB must be a number of gigabytes, such as 4, not {given!r}.") from None
 
 
 def _used_bytes(database: sqlite3.Connection) -> int:
     pages, free, size = (
-        database.execute(f"PRAGMA {name}").fetchone()[0]
-        for name in ("page_count", "freelist_count", "page_size")
+        database.execute(f"PRAGMA {name}").fetchone()[0] for name in ("page_count", "freelist_count", "page_size")
     )
     return (pages - free) * size
 

@@ -29,18 +29,14 @@ _MANIFEST = "manifest.json"
 def save(folder: Path, arrays: Tree, manifest: dict[str, Any], keep: int = 1) -> None:
     """Add a snapshot, then drop all but the newest `keep`."""
     if folder.exists() and not (folder.is_dir() and all(map(_is_ours, folder.iterdir()))):
-        raise JaxcilError(
-            f"{folder} holds something other than a jaxcil model. Choose a new or empty folder."
-        )
+        raise JaxcilError(f"{folder} holds something other than a jaxcil model. Choose a new or empty folder.")
     folder.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder / ".lock"):
         _prune(folder)
         earlier = _snapshots(folder)
         snapshot = folder / f"snapshot-{_number(earlier[-1]) + 1 if earlier else 1:06}"
         try:
-            _checkpointer().save(
-                snapshot / "arrays", jax.tree.map(_savable, serialization.to_state_dict(arrays))
-            )
+            _checkpointer().save(snapshot / "arrays", jax.tree.map(_savable, serialization.to_state_dict(arrays)))
             write_json(snapshot / _MANIFEST, manifest)
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
             shutil.rmtree(snapshot, ignore_errors=True)
@@ -80,9 +76,7 @@ def reading(snapshot: Path) -> Iterator[None]:
     except (JaxcilError, MemoryError):
         raise
     except Exception as error:  # Orbax raises the bare class too.
-        raise JaxcilError(
-            f"{snapshot} is damaged: {_brief(error)} Restore it from a copy, or start again."
-        ) from None
+        raise JaxcilError(f"{snapshot} is damaged: {_brief(error)} Restore it from a copy, or start again.") from None
 
 
 def _checkpointer() -> Any:

@@ -100,9 +100,7 @@ def loss_and_gradient(
         part, pull_back = jax.vjp(lambda trained: share(trained, piece), trained)
         return jax.tree.map(jnp.add, totals, (part, pull_back(slopes)[0]))
 
-    means, gradient = jax.lax.fori_loop(
-        0, filled, accumulate, (nothing, jax.tree.map(jnp.zeros_like, trained))
-    )
+    means, gradient = jax.lax.fori_loop(0, filled, accumulate, (nothing, jax.tree.map(jnp.zeros_like, trained)))
     return objective.loss(means), gradient
 
 

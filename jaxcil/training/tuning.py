@@ -15,9 +15,10 @@ from jaxcil.data import Example
 from jaxcil.devices import Tree
 from jaxcil.encoders import additions
 from jaxcil.encoders.image import ImageEncoder, Network
+from jaxcil.encoders.products import linear
 from jaxcil.encoders.running import batch_size
 from jaxcil.encoders.towers import ImageTower
-from jaxcil.encoders.transformer import Additions, linear
+from jaxcil.encoders.transformer import Additions
 from jaxcil.progress import Progress, silent
 from jaxcil.settings import Settings
 from jaxcil.training import loop
@@ -86,9 +87,7 @@ def tune(
         seed,
     )
     data = loop.TrainingSet(examples, labels, encoder.network.view.random)
-    result = loop.train(
-        CrossEntropy(encoder.network), trained, encoder.weights, data, plan, scratch, progress
-    )
+    result = loop.train(CrossEntropy(encoder.network), trained, encoder.weights, data, plan, scratch, progress)
     return result["additions"]
 
 

@@ -83,9 +83,7 @@ def _view(config: dict[str, Any], size: int) -> View:
     mode = config.get("resize_mode", "shortest")
     if mode not in ("shortest", "squash"):
         raise UnsupportedError(f"the resize mode {mode}")
-    resample = (
-        Image.Resampling.BILINEAR if config.get("interpolation") == "bilinear" else Image.Resampling.BICUBIC
-    )
+    resample = Image.Resampling.BILINEAR if config.get("interpolation") == "bilinear" else Image.Resampling.BICUBIC
     mean, std = tuple(config.get("mean", CLIP_MEAN)), tuple(config.get("std", CLIP_STD))
     return View(size, size if mode == "shortest" else None, mean, std, resample)
 

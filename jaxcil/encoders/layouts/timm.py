@@ -24,6 +24,8 @@ _SIZES = {
     "giant": (1408, 40, 16, 48 / 11),
     "gigantic": (1664, 48, 16, 64 / 13),
 }
+_IRRELEVANT = ("num_classes", "drop_rate", "drop_path_rate")
+_DEFAULTS = [("global_pool", "token"), ("in_chans", 3)]
 _TABLE = Table(
     {
         "cls_token": "class_token",
@@ -50,19 +52,17 @@ def read(config: dict[str, Any]) -> Layout:
     name = _ARCHITECTURE.fullmatch(config["architecture"])
     if not name or name["size"] not in _SIZES:
         raise UnsupportedError(f"the timm architecture {config['architecture']}")
-    if config.get("global_pool", "token") != "token":
-        raise UnsupportedError(f"{config['global_pool']} pooling")
     args: dict[str, Any] = dict(zip(_DIMENSIONS, _SIZES[name["size"]], strict=True))
-    args |= {"patch_size": int(name["patch"]), "img_size": int(name["side"]), "num_classes": 0}
-    if unknown := config.get("model_args", {}).keys() - args.keys():
-        raise UnsupportedError(f"the timm argument {min(unknown)}")
-    args |= config.get("model_args", {})
+    args |= {"patch_size": int(name["patch"]), "img_size": int(name["side"])}
+    for key, value in [("global_pool", config.get("global_pool", "token")), *config.get("model_args", {}).items()]:
+        if key in args:
+            args[key] = value
+        elif key not in _IRRELEVANT and (key, value) not in _DEFAULTS:
+            raise UnsupportedError(f"the timm option {key}={value}")
     width = args["embed_dim"]
     shape = Shape(width, args["depth"], args["num_heads"], int(width * args["mlp_ratio"]), "gelu", 1e-6)
     tower = ImageTower(shape, args["patch_size"], args["img_size"])
-    return Layout(
-        ImageLayout(tower, _TABLE, _view(config["pretrained_cfg"], tower.image_size), antialias=True)
-    )
+    return Layout(ImageLayout(tower, _TABLE, _view(config["pretrained_cfg"], tower.image_size), antialias=True))
 
 
 def _view(config: dict[str, Any], size: int) -> View:

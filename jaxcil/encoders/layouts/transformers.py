@@ -123,11 +123,7 @@ def _dinov2(config: Config, processor: Config) -> Layout:
 def _clip(config: Config, processor: Config) -> Layout:
     base = _BASE | {"hidden_act": "quick_gelu", "layer_norm_eps": 1e-5}
     vision = base | {"patch_size": 32} | _part(config, "vision")
-    text = (
-        base
-        | {"hidden_size": 512, "num_attention_heads": 8, "intermediate_size": 2048}
-        | _part(config, "text")
-    )
+    text = base | {"hidden_size": 512, "num_attention_heads": 8, "intermediate_size": 2048} | _part(config, "text")
     dim = config.get("projection_dim", 512)
     image_tower = _image_tower(vision, patch_bias=False, input_norm=True, projection=dim)
     vocabulary, length = text.get("vocab_size", 49408), text.get("max_position_embeddings", 77)
@@ -138,18 +134,12 @@ def _clip(config: Config, processor: Config) -> Layout:
 
 
 def _siglip(config: Config, processor: Config) -> Layout:
-    vision, text = (
-        _BASE | {"hidden_act": "gelu_pytorch_tanh"} | _part(config, part) for part in ("vision", "text")
-    )
+    vision, text = (_BASE | {"hidden_act": "gelu_pytorch_tanh"} | _part(config, part) for part in ("vision", "text"))
     vocabulary, length = text.get("vocab_size", 32000), text.get("max_position_embeddings", 64)
     dim = text.get("projection_size") or text["hidden_size"]
     return Layout(
-        ImageLayout(
-            _image_tower(vision, pooling="attention"), _CLIP_IMAGE, _view(_SQUASH, processor), antialias=False
-        ),
-        TextLayout(
-            TextTower(_shape(text), vocabulary, length, dim, projection_bias=True), _CLIP_TEXT, str.lower
-        ),
+        ImageLayout(_image_tower(vision, pooling="attention"), _CLIP_IMAGE, _view(_SQUASH, processor), antialias=False),
+        TextLayout(TextTower(_shape(text), vocabulary, length, dim, projection_bias=True), _CLIP_TEXT, str.lower),
     )
 
 

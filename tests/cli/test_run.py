@@ -1,0 +1,102 @@
+import json
+import signal
+
+import jax
+import numpy as np
+import pytest
+
+from jaxcil import Classifier
+from tests.support import python
+
+# Runs the command line, but sends itself a signal as one function is about to be called for the nth time.
+KILLER = """
+import importlib, itertools, os, sys
+module, name, nth, number = sys.argv[1:5]
+del sys.argv[1:5]
+module, calls = importlib.import_module(module), itertools.count(1)
+original = getattr(module, name)
+
+def fatal(*arguments, **options):
+    if next(calls) == int(nth):
+        os.kill(os.getpid(), int(number))
+    return original(*arguments, **options)
+
+setattr(module, name, fatal)
+from jaxcil.cli import main
+main()
+"""
+
+
+def arguments(data, settings, out, protocol=("--tasks", 3)):
+    assignments = [word for key, value in settings.items() for word in ("--set", f"{key}={json.dumps(value)}")]
+    return ["run", "--data", data, *protocol, *assignments, "--out", out, "--save-every", 0]
+
+
+def stop(command, function, nth, number=signal.SIGKILL):
+    result = python("-c", KILLER, *function.rsplit(".", 1), nth, int(number), *command)
+    assert result.returncode == (-number if number == signal.SIGKILL else 1), result.stderr
+    assert "Traceback" not in result.stderr
+    return result.stderr
+
+
+def assert_same_outcome(first, second):
+    def figures(out):
+        (run,) = json.loads((out / "results.json").read_text())["runs"]
+        return {key: value for key, value in run.items() if key not in ("seconds", "encoded")}
+
+    assert figures(first) == figures(second)
+    states = [Classifier.load(out / "seed-1993" / "model").state for out in (first, second)]
+    jax.tree.map(np.testing.assert_array_equal, *states)
+    assert [path.name for path in (first / "seed-1993").iterdir()] == ["model"]
+
+
+def test_a_run_stopped_at_every_stage_ends_like_an_unbroken_one(colours, small, tmp_path, monkeypatch):
+    settings = small | {"preset": "authors"}
+    unbroken = python("-m", "jaxcil", *arguments(colours, settings, tmp_path / "unbroken"))
+    assert unbroken.returncode == 0, unbroken.stderr
+    assert "Last" in unbroken.stdout and "Task 1/3" not in unbroken.stdout
+
+    monkeypatch.setenv("JAXCIL_CACHE", str(tmp_path / "another cache"))
+    command = arguments(colours, settings, tmp_path / "broken")
+    stop(command, "jaxcil.training.step.step", 3)  # In mid-epoch.
+    stderr = stop(command, "jaxcil.training.step.step", 3, signal.SIGTERM)
+    assert "continues after step 2" in stderr and "same command" in stderr
+    assert "continues after step 4" in stop(command, "jaxcil.heads.rls.step", 2)  # Fitting the second task.
+    stop(command, "jaxcil.store.snapshots.write_json", 1)  # Its arrays are saved, but not its manifest.
+    stop(command, "jaxcil.store.snapshots._prune", 2)  # The first task's model is half removed.
+    stop(command, "jaxcil.experiments.metrics.measure", 2, signal.SIGINT)  # The last task is saved, not measured.
+    assert python("-m", "jaxcil", *command).returncode == 0
+    assert_same_outcome(tmp_path / "broken", tmp_path / "unbroken")
+
+
+@pytest.mark.parametrize(
+    ("extra", "status", "message"),
+    [
+        (["--set", "epoch=1"], 2, "Did you mean 'epochs'?"),
+        (["--set", "epochs"], 2, "KEY=VALUE"),
+        (["--seeds", "1,x"], 2, "seeds cannot be 'x'"),
+        (["--data", "[bold]\x1b[2Jnowhere"], 2, "[bold]\\x1b[2Jnowhere does not exist"),
+        (["--data", "docs"], 1, "no class folders"),
+        (["--out", "gs://bucket/run"], 2, "not a local path"),
+    ],
+)
+def test_bad_calls_get_one_line(colours, small, tmp_path, extra, status, message):
+    result = python("-m", "jaxcil", *arguments(colours, small, tmp_path / "out"), *extra)
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (status, "", 1)
+    assert message in result.stderr
+    assert not (tmp_path / "out").exists()
+
+
+def test_help_does_not_import_jax():
+    result = python("-X", "importtime", "-m", "jaxcil", "run", "--help")
+    assert "--tasks" in result.stdout
+    assert "typer" in result.stderr and " jax\n" not in result.stderr
+
+
+def test_bench_covers_every_combination():
+    result = python(
+        "-m", "jaxcil", "bench", "rls", "--widths=64,600", "--blocks=16", "--devices=1,2", "--json", devices=2
+    )
+    timings = json.loads(result.stdout)["timings"]
+    assert [(timing["width"], timing["devices"]) for timing in timings] == [(64, 1), (64, 2), (600, 1), (600, 2)]
+    assert timings[2]["peak_mib"] > 3 * 300**2 * 4 / 2**20

@@ -1,0 +1,45 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from tests import tiny
+
+hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("JAXCIL_CACHE", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.delenv("JAXCIL_CACHE_GB", raising=False)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Real images and features. Tests that use them may also download real weights."""
+    if not os.environ.get("JAXCIL_SHARED"):
+        pytest.skip("JAXCIL_SHARED is not set")
+    return Path(os.environ["JAXCIL_SHARED"]).resolve() / "data"
+
+
+@pytest.fixture(scope="session")
+def vit(tmp_path_factory):
+    return tiny.write_vit(tmp_path_factory.mktemp("vit"))
+
+
+@pytest.fixture(scope="session")
+def clip(tmp_path_factory):
+    return tiny.write_clip(tmp_path_factory.mktemp("clip"))
+
+
+@pytest.fixture(scope="session")
+def colours(tmp_path_factory):
+    return tiny.write_colours(tmp_path_factory.mktemp("colours"))
+
+
+@pytest.fixture(scope="session")
+def small(vit, clip):
+    """VILA's settings at a size that runs in a moment."""
+    return {"encoders": [vit, clip], "width": 600, "epochs": 2, "rank": 4, "batch_size": 8, "templates": ["a {}."]}

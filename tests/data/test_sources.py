@@ -1,0 +1,172 @@
+import io
+import json
+import shutil
+import tracemalloc
+import unicodedata
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+
+from jaxcil.data import from_memory, open_source
+from jaxcil.data.batches import ahead
+from jaxcil.data.decode import SUFFIXES, decode
+from jaxcil.errors import JaxcilError
+from tests import tiny
+
+
+def contents(split):
+    return [(example.label, example.digest, example.load().tobytes()) for example in split.examples]
+
+
+def write_parquet(path, images, labels, names=None, column="label"):
+    table = pa.table({"image": [{"bytes": image, "path": None} for image in images], column: labels})
+    if names:
+        features = {"image": {"_type": "Image"}, column: {"_type": "ClassLabel", "names": names}}
+        table = table.replace_schema_metadata({"huggingface": json.dumps({"info": {"features": features}})})
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(table, path)
+    return path
+
+
+def dots(count):
+    return [tiny.png(Image.new("RGB", (2, 2), (index, 0, 0))) for index in range(count)]
+
+
+def test_litter_is_ignored_and_nesting_links_and_capitals_work(colours, tmp_path):
+    root = shutil.copytree(colours / "train", tmp_path / "photos")
+    for folder in (".ipynb_checkpoints", "__MACOSX/red", "red/.thumbs", "empty"):
+        (root / folder).mkdir(parents=True)
+    for name in ("notes.txt", "red/Thumbs.db", "red/._0.png", "__MACOSX/red/0.png", "red/.thumbs/0.png"):
+        (root / name).write_text("not an image")
+    (root / "red" / "9 more").mkdir()
+    (root / "red" / "9.png").rename(root / "red" / "9 more" / "A.PNG")
+    (root / "red" / "circle").symlink_to(root / "red")
+    (root / "white").rename(tmp_path / "elsewhere")
+    (root / "white").symlink_to(tmp_path / "elsewhere")
+    dataset = open_source(root)
+    assert dataset.test is None
+    assert dataset.train.classes == sorted(tiny.COLOURS)
+    assert contents(dataset.train) == contents(open_source(colours).train)
+
+
+def test_both_unicode_forms_name_one_class(colours, tmp_path):
+    for split, form in (("train", "NFC"), ("val", "NFD")):
+        shutil.copytree(colours / "test" / "red", tmp_path / split / unicodedata.normalize(form, "rosé"))
+    dataset = open_source(tmp_path)
+    assert dataset.train.classes == dataset.test.classes == ["rosé"]
+
+
+def test_classes_may_be_called_train_and_test(colours, tmp_path):
+    for name in ("train", "test", "bus"):
+        shutil.copytree(colours / "test" / "red", tmp_path / name)
+    assert open_source(tmp_path).train.classes == ["bus", "test", "train"]
+    shutil.copytree(colours / "test" / "red", tmp_path / "train" / "steam")
+    with pytest.raises(JaxcilError, match="a class or a split"):
+        open_source(tmp_path)
+
+
+def test_every_unreadable_file_is_named(colours, tmp_path):
+    root = shutil.copytree(colours / "test", tmp_path / "photos")
+    (root / "red" / "empty.jpg").touch()
+    (root / "green" / "gone.png").symlink_to(tmp_path / "nothing")
+    with pytest.raises(JaxcilError, match=r"(?s)gone\.png cannot be read.*empty\.jpg is not an image"):
+        open_source(root)
+
+
+def test_a_truncated_image_is_named():
+    with pytest.raises(JaxcilError, match=r"half\.png cannot be decoded"):
+        decode(tiny.png(tiny.picture((9, 9, 9), np.random.default_rng(0)))[:500], "half.png")
+
+
+def test_a_folder_without_classes_is_refused(colours):
+    with pytest.raises(JaxcilError, match="no class folders"):
+        open_source(colours / "train" / "red")
+
+
+def test_parquet_shards_and_splits(tmp_path):
+    images, names = dots(6), ["zebra", "unused", "ant"]
+    write_parquet(tmp_path / "data" / "train-00001-of-00002.parquet", images[2:4], [0, -1], names, "species")
+    write_parquet(tmp_path / "data" / "train-00000-of-00002.parquet", images[:2], [2, 0], names, "species")
+    write_parquet(tmp_path / "data" / "validation-00000-of-00001.parquet", images[4:], [0, 1], ["ant", "zebra"])
+    write_parquet(tmp_path / "data" / "test-00000-of-00001.parquet", images[:1], [-1], names)  # Labels withheld.
+    dataset = open_source(tmp_path)
+    assert dataset.train.classes == ["zebra", "ant"]
+    found = [(e.label, e.load().getpixel((0, 0))[0]) for e in [*dataset.train.examples, *dataset.test.examples]]
+    assert found == [("ant", 0), ("zebra", 1), ("zebra", 2), ("ant", 4), ("zebra", 5)]
+
+
+@pytest.mark.parametrize(("labels", "classes"), [([10, 2, 10], ["2", "10"]), (["b", "a", None], ["a", "b"])])
+def test_parquet_without_class_names(tmp_path, labels, classes):
+    assert open_source(write_parquet(tmp_path / "x.parquet", dots(3), labels)).train.classes == classes
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((dots(1), [4], ["a"]), "names 1 classes"),
+        (([*dots(1), None], [0, 0]), "row 1 .* no image bytes"),
+        ((dots(1), [0], None, "kind"), "which column"),
+    ],
+)
+def test_bad_parquet_is_refused(tmp_path, arguments, message):
+    with pytest.raises(JaxcilError, match=message):
+        open_source(write_parquet(tmp_path / "x.parquet", *arguments))
+
+
+def test_a_file_that_is_not_parquet_is_refused(colours):
+    with pytest.raises(JaxcilError, match="not a readable Parquet"):
+        open_source(colours / "train" / "red" / "0.png")
+
+
+def test_an_opened_source_holds_no_image_in_memory(tmp_path):
+    image = tiny.png(tiny.picture((99, 99, 99), np.random.default_rng(0), (128, 128)))
+    path = write_parquet(tmp_path / "x.parquet", [image] * 500, [0] * 500)
+    tracemalloc.start()
+    dataset = open_source(path)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert len(dataset.train.examples) == 500
+    assert held + pa.total_allocated_bytes() < 500 * len(image) / 10
+
+
+def test_decoding_runs_only_a_bounded_distance_ahead():
+    items = iter(range(1000))
+    results = ahead(lambda item: -item, items, distance=10)
+    assert [next(results) for _ in range(5)] == [0, -1, -2, -3, -4]
+    assert next(items) == 15
+
+
+def test_pictures_decode_as_a_viewer_shows_them():
+    def shown(image, **options):
+        content = io.BytesIO()
+        image.save(content, "PNG", **options)
+        return np.asarray(decode(content.getvalue(), "x"))
+
+    exif = Image.Exif()
+    exif[0x0112] = 6  # Turn clockwise to display.
+    assert shown(Image.fromarray(np.uint8([[10, 20]])), exif=exif)[..., 0].tolist() == [[10], [20]]
+    assert shown(Image.fromarray(np.uint16([[0, 32896, 65535]])))[0, :, 0].tolist() == [0, 128, 255]
+    assert shown(Image.new("RGBA", (1, 1), (0, 0, 0, 0))).tolist() == [[[255, 255, 255]]]
+
+
+def test_real_images_of_many_formats_decode(shared):
+    paths = [path for path in (shared / "odd-images").rglob("*") if path.suffix.lower() in SUFFIXES]
+    assert len(paths) == 227
+    assert {example.load().mode for example in from_memory(paths)} == {"RGB"}
+
+
+@pytest.mark.parametrize(
+    ("images", "labels", "message"),
+    [
+        ([np.zeros((4, 4, 3))], None, "must be uint8"),
+        (np.zeros((8, 8, 3), np.uint8), None, "one colour image"),
+        ("photo.jpg", None, "as lists"),
+        ([np.zeros((4, 4), np.uint8)], ["a", "b"], "1 images but 2 labels"),
+    ],
+)
+def test_bad_images_in_memory_are_refused(images, labels, message):
+    with pytest.raises(JaxcilError, match=message):
+        from_memory(images, labels)

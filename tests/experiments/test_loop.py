@@ -1,0 +1,88 @@
+import collections
+import json
+import shutil
+
+import filelock
+import numpy as np
+import pytest
+from PIL import Image
+
+from jaxcil import Classifier, devices
+from jaxcil.encoders.image import ImageEncoder
+from jaxcil.errors import JaxcilError
+from jaxcil.experiments import loop
+from jaxcil.experiments.config import Experiment
+
+
+@pytest.fixture
+def experiment(colours, small):
+    return Experiment(data=str(colours), tasks=3, settings=small | {"epochs": 0})
+
+
+def test_results_of_two_seeds_with_each_image_encoded_once(experiment, colours, tmp_path, monkeypatch):
+    monkeypatch.setenv("JAXCIL_CACHE_GB", "0")
+    passes, encode = collections.Counter(), ImageEncoder.encode
+
+    def counted(encoder, examples):
+        passes.update((encoder.checkpoint.name, example.digest) for example in examples)
+        return encode(encoder, examples)
+
+    monkeypatch.setattr(ImageEncoder, "encode", counted)
+    # An overwhelming random text score makes errors, so that the figures below differ from each other.
+    noisy = experiment.model_copy(update={"seeds": (1993, 1), "settings": experiment.settings | {"text_weight": 30}})
+    loop.run(noisy, tmp_path, loop.Options(keep=2))
+    assert (len(passes), set(passes.values())) == (2 * 84, {1})
+
+    results = json.loads((tmp_path / "results.json").read_text())
+    first, second = results["runs"]
+    assert first["tasks"] != second["tasks"]
+    assert results["last"] == pytest.approx((first["accuracy"][-1] + second["accuracy"][-1]) / 2)
+    assert results["average"] == pytest.approx(np.mean(first["accuracy"] + second["accuracy"]))
+    evaluation = Classifier.load(tmp_path / "seed-1993" / "model").evaluate(colours)
+    assert first["accuracy"][-1] == evaluation.accuracy < 100
+    assert first["matrix"][-1] == [np.mean([evaluation.per_class[name] for name in task]) for task in first["tasks"]]
+    assert results["settings"]["top_k"] == 6 and results["versions"]["jax"] and results["device"]["count"]
+    assert len(list((tmp_path / "seed-1" / "model").glob("snapshot-*"))) == 2
+    assert Image.open(tmp_path / "accuracy.png").width > 500
+
+
+def test_a_finished_run_is_left_alone_and_another_experiment_is_refused(experiment, colours, tmp_path):
+    out = tmp_path / "out"
+    loop.run(experiment, out)
+    finished = (out / "results.json").read_bytes()
+    moved = experiment.model_copy(update={"data": str(shutil.copytree(colours, tmp_path / "moved"))})
+    loop.run(moved, out)
+    changed = experiment.model_copy(update={"tasks": 2, "settings": experiment.settings | {"width": 64}})
+    with pytest.raises(JaxcilError, match="tasks was 3 and is now 2; width was 600 and is now 64"):
+        loop.run(changed, out)
+    (tmp_path / "moved" / "test" / "red" / "0.png").unlink()
+    with pytest.raises(JaxcilError, match="fingerprint"):
+        loop.run(moved, out)
+    assert (out / "results.json").read_bytes() == finished
+
+
+def test_a_wrong_setting_can_be_corrected_in_place(experiment, tmp_path):
+    with pytest.raises(JaxcilError, match="Raise `ridge`"):
+        loop.run(experiment.model_copy(update={"settings": experiment.settings | {"ridge": 1e-9}}), tmp_path)
+    assert loop.run(experiment, tmp_path).last == 100
+
+
+def test_a_source_without_splits_records_its_own(experiment, colours, tmp_path):
+    split = loop.run(experiment.model_copy(update={"data": str(colours / "train")}), tmp_path).split
+    assert (split.train_images, split.test_images, len(split.held_out)) == (48, 12, 12)
+
+
+def test_a_run_that_cannot_fit_is_refused_before_it_starts(experiment, tmp_path, monkeypatch):
+    monkeypatch.setattr(devices, "free_host_memory", lambda: 8 * 2**30)
+    with pytest.raises(JaxcilError, match=r"8\.0 GiB is free.*lower `width`"):
+        loop.run(experiment.model_copy(update={"settings": experiment.settings | {"width": 2**18}}), tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_foreign_files_and_busy_folders_are_respected(experiment, tmp_path):
+    (tmp_path / "results.json").write_text('{"mine": 1}')
+    with pytest.raises(JaxcilError, match="not written by jaxcil"):
+        loop.run(experiment, tmp_path)
+    assert (tmp_path / "results.json").read_text() == '{"mine": 1}'
+    with filelock.FileLock(tmp_path / ".lock"), pytest.raises(JaxcilError, match="Another run"):
+        loop.run(experiment, tmp_path)

@@ -1,0 +1,135 @@
+import jax
+import numpy as np
+import pytest
+import scipy.linalg
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jaxcil import devices
+from jaxcil.errors import UsageError
+from jaxcil.heads import rls
+from tests.support import compilations, on_devices
+
+
+def problem(rows, dim, classes=5, seed=0):
+    rng = np.random.default_rng(seed)
+    features = np.maximum(rng.normal(size=(rows, dim)), 0) / np.sqrt(dim)
+    return features, np.eye(classes)[np.sort(rng.integers(classes, size=rows))]
+
+
+def joint_ridge(features, targets, ridge):
+    """Ridge is plain least squares with sqrt(ridge) I appended, which NumPy solves by SVD."""
+    dim = features.shape[1]
+    padded = np.vstack([targets, np.zeros((dim, targets.shape[1]))])
+    return np.linalg.lstsq(np.vstack([features, np.sqrt(ridge) * np.eye(dim)]), padded)[0]
+
+
+@given(seed=st.integers(0, 99), cuts=st.lists(st.integers(0, 90), max_size=5), block=st.sampled_from([1, 7, 128]))
+def test_any_order_and_grouping_equals_the_joint_fit(seed, cuts, block):
+    features, targets = problem(90, 12, seed=seed)
+    state = rls.init(12, 5, ridge=0.1)
+    for rows in np.split(np.random.default_rng(seed).permutation(90), sorted(cuts)):
+        state = rls.update(state, features[rows], targets[rows], block=block)
+    np.testing.assert_allclose(state.weights, joint_ridge(features, targets, 0.1), atol=2e-5)
+
+
+def check_uneven_tiles():
+    """Three tiles a side, which divide neither the width nor, evenly, among the devices."""
+    features, targets = problem(301, 787)
+    state = rls.init(787, 5, ridge=0.05)
+    state = rls.update(state, features[:100], targets[:100], block=64)
+    shards = {shard.data.shape for shard in state.inv_gram.addressable_shards}
+    assert shards == {(6, -(-263 // jax.device_count()), 263)}
+    state = rls.place(jax.device_get(state), devices.mesh(jax.devices()[:3]))
+    state = rls.update(state, features[100:], targets[100:], block=50)
+    np.testing.assert_allclose(state.weights, joint_ridge(features, targets, 0.05), atol=5e-5)
+
+
+@pytest.mark.parametrize("count", [1, 4])
+def test_tiles_are_split_over_devices_and_move_to_another_number_of_them(count):
+    on_devices(count, check_uneven_tiles)
+
+
+def check_real_features(path, block, seed):
+    data, rng = np.load(path), np.random.default_rng(0)
+    buffer = rng.uniform(-1, 1, (1536, 16384)).astype(np.float32) / np.float32(np.sqrt(1536))
+
+    def expand(split):
+        parts = [data[f"{split}_{name}"].astype(np.float32) for name in ("vit", "siglip")]
+        return np.maximum(np.hstack([part / np.linalg.norm(part, axis=1)[:, None] for part in parts]) @ buffer, 0)
+
+    train, test, targets = expand("train"), expand("test"), np.eye(100)[data["train_label"]]
+    ridge = rls.ridge_floor(float((train**2).sum(axis=1).mean()))  # The hardest that a search can choose.
+    # One run goes class by class, as an experiment does; the other is shuffled.
+    order = np.random.default_rng(seed).permutation(5000) if seed else np.argsort(data["train_label"])
+    state = rls.init(16384, 100, ridge=ridge)
+    for rows in np.split(order, [1, 1234, 3333]):
+        state = rls.update(state, train[rows], targets[rows], block=block)
+    wide = train.astype(np.float64)
+    exact = wide.T @ scipy.linalg.solve(wide @ wide.T + ridge * np.eye(5000), targets, assume_a="sym")
+    error = np.abs(test @ np.asarray(state.weights) - test @ exact).max()
+    assert error < 1e-3, error
+
+
+@pytest.mark.parametrize(("count", "block", "seed"), [(1, 512, 0), (4, 333, 1)])
+def test_real_features_at_full_width_match_a_float64_solve(shared, count, block, seed):
+    on_devices(count, check_real_features, str(shared / "cifar100-features.npz"), block, seed)
+
+
+def test_float64_serves_a_ridge_far_below_the_floor():
+    features, targets = problem(200, 40)
+    state = rls.update(rls.grow(rls.init(40, 2, ridge=1e-8, dtype="float64"), 5), features, targets, block=32)
+    assert state.weights.dtype == np.float64
+    np.testing.assert_allclose(np.asarray(state.weights), joint_ridge(features, targets, 1e-8), atol=1e-5)
+    assert not jax.config.jax_enable_x64
+
+
+def test_the_update_works_in_place_and_needs_no_second_copy():
+    features, targets = problem(16, 2048)
+    state = rls.init(2048, 5, ridge=1.0)
+    compiled = rls.step.lower(state, features, targets, mesh=devices.mesh()).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < state.inv_gram.nbytes / 4
+    assert state.inv_gram.nbytes == 4 * 2048**2 * 36 // 64
+    rls.update(state, features, targets, block=16)
+    with pytest.raises(UsageError, match="consumed"):
+        rls.update(state, features, targets, block=16)
+
+
+def test_new_row_counts_compile_nothing():
+    features, targets = problem(700, 19)
+    with compilations() as first:
+        state = rls.update(rls.init(19, 5, ridge=1.0), features[:3], targets[:3])
+    with compilations() as later:
+        for rows in (1, 512, 700):
+            state = rls.update(state, features[:rows], targets[:rows])
+    assert first
+    assert not later
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda x, y: (x[:, :3], y), "Expected features"),
+        (lambda x, y: (x, y.argmax(axis=1)), "one-hot"),
+        (lambda x, y: (np.where(x > 0.5, np.nan, x), y), "NaN"),
+        (lambda x, y: (x * 1e3, y), "too small for float32"),
+    ],
+)
+def test_bad_rows_are_refused_and_the_state_survives(spoil, message):
+    features, targets = problem(20, 12)
+    state = rls.init(12, 5, ridge=0.1)
+    with pytest.raises(UsageError, match=message):
+        rls.update(state, *spoil(features, targets))
+    learned = rls.update(state, features, targets)
+    np.testing.assert_allclose(learned.weights, joint_ridge(features, targets, 0.1), atol=1e-5)
+
+
+def test_a_failed_factorisation_raises_and_applies_nothing():
+    features, targets = problem(20, 12)
+    state = rls.update(rls.init(12, 5, ridge=0.1), features, targets)
+    broken = state._replace(inv_gram=-100 * state.inv_gram)
+    before = jax.tree.map(np.array, broken)
+    with pytest.raises(rls.UpdateError) as caught:
+        rls.update(broken, features, targets)
+    assert caught.value.rows == 0
+    jax.tree.map(np.testing.assert_array_equal, caught.value.state, before)

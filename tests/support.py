@@ -1,0 +1,48 @@
+"""Helpers that several test modules share."""
+
+import contextlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+
+ROOT = Path(__file__).parent.parent
+
+
+def python(*arguments, devices=1):
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices), "COLUMNS": "200"}
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=900)
+
+
+def on_devices(count, function, *arguments):
+    """Call a test module's function in a process that has `count` simulated devices."""
+    call = f"from {function.__module__} import {function.__name__} as f; f(*{arguments!r})"
+    result = python("-c", f"import jax; assert jax.device_count() == {count}; {call}", devices=count)
+    assert result.returncode == 0, result.stderr
+
+
+def relative_error(actual, expected):
+    """The largest difference, as a share of the largest expected magnitude."""
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert actual.shape == expected.shape
+    return np.abs(actual - expected).max() / np.abs(expected).max()
+
+
+@contextlib.contextmanager
+def compilations():
+    """A list that gains an entry whenever XLA compiles."""
+    events = []
+
+    def listen(event, seconds, **details):
+        if event.endswith("backend_compile_duration"):
+            events.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield events
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
