@@ -17,7 +17,7 @@ from jaxcil.errors import UsageError
 def from_memory(images: Iterable[Any], labels: Iterable[object] | None = None) -> list[Example]:
     if isinstance(images, str | os.PathLike | Image.Image) or isinstance(labels, str):
         raise UsageError("Give the images, and any labels, as lists, even when there is only one.")
-    if getattr(images, "ndim", 4) == 3 and np.shape(images)[-1] in (1, 3, 4):  # type: ignore[arg-type]
+    if isinstance(images, np.ndarray) and images.shape[2:] in [(1,), (3,), (4,)]:
         raise UsageError("This array looks like one colour image. Put it in a list.")
     images = list(images)
     labels = [""] * len(images) if labels is None else list(labels)

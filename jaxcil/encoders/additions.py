@@ -16,7 +16,7 @@ def init(tuning: Tuning, shape: Shape, size: int, rng: np.random.Generator) -> A
 
     def bottleneck(bias: bool) -> Additions:
         down = {"weight": uniform(rng, (size, shape.width))}
-        up = {"weight": np.zeros((shape.width, size), np.float32)}
+        up: dict[str, np.ndarray] = {"weight": np.zeros((shape.width, size), np.float32)}
         if bias:
             down["bias"], up["bias"] = np.zeros(size, np.float32), np.zeros(shape.width, np.float32)
         return {"down": down, "up": up}

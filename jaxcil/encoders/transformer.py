@@ -84,7 +84,7 @@ class Attention(nn.Module):
         # Written out, this is 14 % faster on a CPU than with jax.nn.dot_product_attention.
         logits = product(query * query.shape[-1] ** -0.5, key.mT, dtype)
         if shape.causal:
-            logits = jnp.where(jnp.tri(*logits.shape[-2:], dtype=bool), logits, -jnp.inf)
+            logits = jnp.where(jnp.tri(queries.shape[1], context.shape[1], dtype=bool), logits, -jnp.inf)
         mixed = product(jax.nn.softmax(logits), value, dtype).swapaxes(1, 2)
         return Linear(shape.width, name="out")(mixed.reshape(queries.shape))
 

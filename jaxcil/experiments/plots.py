@@ -44,7 +44,7 @@ def accuracy_png(results: Results) -> bytes:
         axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     figure.colorbar(image, label="Accuracy (%)")
     if count <= _MAX_ANNOTATED_TASKS:
-        for after, task in zip(*np.tril_indices(count), strict=True):
+        for after, task in np.argwhere(np.isfinite(matrix)).tolist():
             value = matrix[after, task]
             colour = "black" if value > (low + 100) / 2 else "white"
             grid.text(task + 1, after + 1, f"{value:.0f}", ha="center", va="center", size=8, color=colour)

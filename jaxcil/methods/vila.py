@@ -114,9 +114,9 @@ class Vila(analytic.AnalyticSettings, tuning.TuningSettings, Method[VilaState]):
         else:
             scores = means.scores(state.head, features)
         scores[:, : state.first_classes] *= self.first_task_scale
-        if (reader := self._reader(context)) is None:
+        if state.texts is None or (reader := self._reader(context)) is None:
             return scores
-        cosines = fusion.unit(context.features(reader, examples)) @ np.transpose(state.texts)
+        cosines = fusion.unit(context.features(reader, examples)) @ state.texts.T
         return fusion.rescore(scores, cosines, top_k=self.top_k, weight=self.text_weight)
 
     def restore(self, saved: Mapping[str, Any]) -> VilaState:

@@ -1,6 +1,6 @@
 """One module per library whose checkpoints can be read. Each turns a folder into a `Layout`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from jaxcil.encoders.conversion import Table
@@ -31,3 +31,11 @@ class Layout(NamedTuple):
 
 class UnsupportedError(Exception):
     """The checkpoint uses the named feature, which the transformer does not have."""
+
+
+def square(size: int | Sequence[int]) -> int:
+    """The side of an image or a patch, which configurations give as one number or two."""
+    sides = {size} if isinstance(size, int) else set(size)
+    if len(sides) != 1:
+        raise UnsupportedError("images or patches that are not square")
+    return sides.pop()

@@ -6,7 +6,7 @@ from typing import Any
 from PIL import Image
 
 from jaxcil.encoders.conversion import Table, block_names
-from jaxcil.encoders.layouts import CLIP_MEAN, CLIP_STD, ImageLayout, Layout, TextLayout, UnsupportedError
+from jaxcil.encoders.layouts import CLIP_MEAN, CLIP_STD, ImageLayout, Layout, TextLayout, UnsupportedError, square
 from jaxcil.encoders.towers import ImageTower, TextTower
 from jaxcil.encoders.transformer import Shape
 from jaxcil.encoders.views import View
@@ -57,8 +57,8 @@ def read(config: dict[str, Any]) -> Layout:
 
     image_tower = ImageTower(
         shape(vision, vision["width"] // vision["head_width"], causal=False),
-        vision["patch_size"],
-        vision["image_size"],
+        square(vision["patch_size"]),
+        square(vision["image_size"]),
         patch_bias=False,
         input_norm=True,
         projection=model["embed_dim"],

@@ -7,7 +7,7 @@ from typing import Any
 from PIL import Image
 
 from jaxcil.encoders.conversion import Table, block_names
-from jaxcil.encoders.layouts import ImageLayout, Layout, UnsupportedError
+from jaxcil.encoders.layouts import ImageLayout, Layout, UnsupportedError, square
 from jaxcil.encoders.towers import ImageTower
 from jaxcil.encoders.transformer import Shape
 from jaxcil.encoders.views import View
@@ -61,7 +61,7 @@ def read(config: dict[str, Any]) -> Layout:
             raise UnsupportedError(f"the timm option {key}={value}")
     width = args["embed_dim"]
     shape = Shape(width, args["depth"], args["num_heads"], int(width * args["mlp_ratio"]), "gelu", 1e-6)
-    tower = ImageTower(shape, args["patch_size"], args["img_size"])
+    tower = ImageTower(shape, square(args["patch_size"]), square(args["img_size"]))
     return Layout(ImageLayout(tower, _TABLE, _view(config["pretrained_cfg"], tower.image_size), antialias=True))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from PIL import Image
 
 from jaxcil.encoders.conversion import Table, block_names
-from jaxcil.encoders.layouts import CLIP_MEAN, CLIP_STD, ImageLayout, Layout, TextLayout, UnsupportedError
+from jaxcil.encoders.layouts import CLIP_MEAN, CLIP_STD, ImageLayout, Layout, TextLayout, UnsupportedError, square
 from jaxcil.encoders.towers import ImageTower, TextTower
 from jaxcil.encoders.transformer import Shape
 from jaxcil.encoders.views import View
@@ -121,9 +121,11 @@ def _dinov2(config: Config, processor: Config) -> Layout:
 
 
 def _clip(config: Config, processor: Config) -> Layout:
-    base = _BASE | {"hidden_act": "quick_gelu", "layer_norm_eps": 1e-5}
+    base: Config = _BASE | {"hidden_act": "quick_gelu", "layer_norm_eps": 1e-5}
     vision = base | {"patch_size": 32} | _part(config, "vision")
-    text = base | {"hidden_size": 512, "num_attention_heads": 8, "intermediate_size": 2048} | _part(config, "text")
+    text: Config = (
+        base | {"hidden_size": 512, "num_attention_heads": 8, "intermediate_size": 2048} | _part(config, "text")
+    )
     dim = config.get("projection_dim", 512)
     image_tower = _image_tower(vision, patch_bias=False, input_norm=True, projection=dim)
     vocabulary, length = text.get("vocab_size", 49408), text.get("max_position_embeddings", 77)
@@ -134,7 +136,8 @@ def _clip(config: Config, processor: Config) -> Layout:
 
 
 def _siglip(config: Config, processor: Config) -> Layout:
-    vision, text = (_BASE | {"hidden_act": "gelu_pytorch_tanh"} | _part(config, part) for part in ("vision", "text"))
+    base: Config = _BASE | {"hidden_act": "gelu_pytorch_tanh"}
+    vision, text = base | _part(config, "vision"), base | _part(config, "text")
     vocabulary, length = text.get("vocab_size", 32000), text.get("max_position_embeddings", 64)
     dim = text.get("projection_size") or text["hidden_size"]
     return Layout(
@@ -165,11 +168,11 @@ def _shape(config: Config, causal: bool = False) -> Shape:
 
 
 def _image_tower(config: Config, **options: Any) -> ImageTower:
-    return ImageTower(_shape(config), config["patch_size"], config["image_size"], **options)
+    return ImageTower(_shape(config), square(config["patch_size"]), square(config["image_size"]), **options)
 
 
 def _view(defaults: Config, processor: Config) -> View:
-    config = {"resample": Image.Resampling.BICUBIC} | defaults
+    config: Config = {"resample": Image.Resampling.BICUBIC} | defaults
     config |= {key: value for key, value in processor.items() if value is not None}
     if not config.get("do_rescale", True) or abs(config.get("rescale_factor", 1 / 255) * 255 - 1) > 1e-6:
         raise UnsupportedError("a pixel scale other than 1/255")
@@ -190,8 +193,4 @@ def _view(defaults: Config, processor: Config) -> View:
 
 
 def _side(size: int | Config) -> int:
-    if isinstance(size, int):
-        return size
-    if size.get("height") != size.get("width"):
-        raise UnsupportedError("images that are not square")
-    return size.get("shortest_edge") or size["height"]
+    return size if isinstance(size, int) else square(size.get("shortest_edge") or (size["height"], size["width"]))
