@@ -149,12 +149,13 @@ class Classifier:
             model.state = model.method.restore(snapshots.read_arrays(snapshot))
         return model
 
-    def _context(self, classes: Iterable[str], scratch: Scratch | None = None) -> Context:
+    def _context(self, classes: Mapping[str, int], scratch: Scratch | None = None) -> Context:
         return Context(
             self.checkpoints,
             self.cache,
             self.seed,
             tuple(classes),
+            np.array(list(classes.values())),
             scratch=scratch,
             progress=self.progress,
             **self._totals,

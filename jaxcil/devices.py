@@ -63,7 +63,7 @@ def require_memory(needs: Iterable[Need]) -> None:
     for need in needs:
         pools.setdefault(need.on_host or on_cpu(), []).append(need)
     for on_host, shares in pools.items():
-        free = free_host_memory() if on_host else _device_memory()
+        free = free_host_memory() if on_host else device_memory()
         total = sum(share.size for share in shares)
         if total > free:
             largest = max(shares, key=lambda share: share.size)
@@ -81,5 +81,5 @@ def free_host_memory() -> int:
     return free
 
 
-def _device_memory() -> int:
+def device_memory() -> int:
     return sum(device.memory_stats()["bytes_limit"] for device in jax.local_devices())

@@ -43,3 +43,17 @@ def colours(tmp_path_factory):
 def small(vit, clip):
     """VILA's settings at a size that runs in a moment."""
     return {"encoders": [vit, clip], "width": 600, "epochs": 2, "rank": 4, "batch_size": 8, "templates": ["a {}."]}
+
+
+@pytest.fixture(scope="session")
+def small_pkt(tmp_path_factory):
+    """PriViLege's settings at a size that runs in a moment. The third block stays frozen."""
+    encoder = tiny.write_vit(tmp_path_factory.mktemp("deeper"), depth=3)
+    text_encoder = tiny.write_bert(tmp_path_factory.mktemp("bert"))
+    return {
+        "encoders": encoder,
+        "text_encoder": text_encoder,
+        "epochs": 2,
+        "batch_size": 8,
+        "incremental_batch_size": 20,
+    }

@@ -9,6 +9,8 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from jaxcil.encoders.image import ImageEncoder, InputSettings
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -23,6 +25,10 @@ def on_devices(count, function, *arguments):
     call = f"from {function.__module__} import {function.__name__} as f; f(*{arguments!r})"
     result = python("-c", f"import jax; assert jax.device_count() == {count}; {call}", devices=count)
     assert result.returncode == 0, result.stderr
+
+
+def image_encoder(checkpoint, **settings):
+    return ImageEncoder.of(checkpoint, InputSettings(**settings))
 
 
 def relative_error(actual, expected):

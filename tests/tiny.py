@@ -90,6 +90,23 @@ def write_clip(folder, dim=24, length=24):
     return str(folder)
 
 
+def write_bert(folder, width=WIDTH):
+    letters = string.ascii_letters + string.digits + "_."
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{letter}" for letter in letters)]
+    rows = {"word": len(words), "position": 32, "token_type": 2}
+    shapes = {f"embeddings.{name}_embeddings.weight": (count, width) for name, count in rows.items()}
+    shapes |= layers("", {"embeddings.LayerNorm": (width,), "pooler.dense": (width, width)})
+    dense = ["attention.self.query", "attention.self.key", "attention.self.value", "attention.output.dense"]
+    block = dict.fromkeys([*dense, "intermediate.dense", "output.dense"], (width, width))
+    shapes |= layers("encoder.layer.0.", block | {"attention.output.LayerNorm": (width,), "output.LayerNorm": (width,)})
+    write_weights(folder, shapes, seed=2)
+    config = {"model_type": "bert", "hidden_size": width, "intermediate_size": width, "num_hidden_layers": 1}
+    config |= {"num_attention_heads": HEADS, "vocab_size": len(words), "max_position_embeddings": 32}
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "vocab.txt").write_text("\n".join(words))
+    return str(folder)
+
+
 def picture(colour, rng, size=(40, 36)):
     noise = rng.normal(size=(size[1], size[0], 3)) * 25 + rng.normal(size=3) * 10
     return Image.fromarray((noise + colour).clip(0, 255).astype(np.uint8))

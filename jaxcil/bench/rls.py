@@ -1,13 +1,12 @@
 """Speed and memory of the ridge head's update."""
 
-import statistics
-import time
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from jaxcil import devices
+from jaxcil.bench.timing import median_seconds, peak_bytes
 from jaxcil.errors import UsageError
 from jaxcil.heads import rls, tiles
 
@@ -22,7 +21,7 @@ class Timing(NamedTuple):
     rows: int
     rows_per_second: float
     gflops: float  # Operations really done, which are fewer than a dense update's.
-    peak_mib: float  # Inputs, outputs and temporaries of the compiled step, over all devices.
+    peak_mib: float  # Inputs, outputs and temporaries of the compiled step, on each device.
 
 
 def problem(rows: int, width: int) -> tuple[np.ndarray, np.ndarray]:
@@ -46,26 +45,13 @@ def measure(width: int, block: int, device_count: int, rows: int, repeats: int) 
     features, targets = problem(rows, width)
     state = rls.init(width, CLASSES, ridge=RIDGE, mesh=mesh)
     state = rls.update(state, features[:1], targets[:1], block=block)
-    seconds = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        state = jax.block_until_ready(rls.update(state, features, targets, block=block))
-        seconds.append(time.perf_counter() - started)
-    median = statistics.median(seconds)
+    inputs = [jax.ShapeDtypeStruct((block, columns), np.float32) for columns in (width, CLASSES)]
+    peak = peak_bytes(rls.step.lower(state, *inputs, mesh=mesh).compile())
+    median = median_seconds(lambda state: rls.update(state, features, targets, block=block), state, repeats)
     operations = devices.round_up(rows, block) * _operations_per_row(width, block)
-    peak = _peak_bytes(state, block) * device_count
     return Timing(width, block, device_count, rows, rows / median, operations / median / 1e9, peak / 2**20)
 
 
 def _operations_per_row(width: int, block: int) -> int:
     """H R, the change to R's tiles, the two products with block x block matrices, and the two with W."""
     return 2 * (width**2 + tiles.size(width) + 2 * block * width + 2 * width * CLASSES)
-
-
-def _peak_bytes(state: rls.RLSState, block: int) -> int:
-    inputs = [jax.ShapeDtypeStruct((block, columns), np.float32) for columns in state.weights.shape]
-    usage = rls.step.lower(state, *inputs, mesh=rls.mesh_of(state)).compile().memory_analysis()
-    assert usage
-    return (
-        usage.argument_size_in_bytes + usage.output_size_in_bytes - usage.alias_size_in_bytes + usage.temp_size_in_bytes
-    )

@@ -3,7 +3,8 @@
 import itertools
 import json
 import os
-from typing import Annotated
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -12,6 +13,9 @@ from jaxcil.cli import terminal
 from jaxcil.errors import UsageError
 
 app = typer.Typer(no_args_is_help=True, help="Measure throughput on this machine.")
+
+Repeats = Annotated[int, Option(min=1, metavar="N", help="Timings to take the median of.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 _MAX_SIMULATED_DEVICES = 64
 
@@ -24,8 +28,8 @@ def rls(
         str | None, Option(metavar="A,B", help="Device counts; simulated on a CPU.", show_default="all")
     ] = None,
     rows: Annotated[int, Option(min=1, metavar="N", help="Rows per update.")] = 1024,
-    repeats: Annotated[int, Option(min=1, metavar="N", help="Updates to take the median of.")] = 3,
-    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    repeats: Repeats = 3,
+    as_json: AsJson = False,
 ) -> None:
     """Rows per second, GFLOP/s and peak memory of the ridge head's update."""
     sizes = _counts(widths, "--widths"), _counts(blocks, "--blocks")
@@ -33,22 +37,42 @@ def rls(
     if counts:
         os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(min(max(counts), _MAX_SIMULATED_DEVICES)))
 
+    import jax
+
     from jaxcil.bench.rls import measure
+
+    cases = itertools.product(*sizes, counts or [jax.device_count()], [rows], [repeats])
+    _report(measure, list(cases), ["Width", "Block", "Devices", "Rows", "Rows/s", "GFLOP/s", "Peak MiB"], as_json)
+
+
+@app.command()
+def pkt(
+    batches: Annotated[str, Option(metavar="A,B", help="Images per step.")] = "16,128",
+    image_size: Annotated[int, Option(min=16, max=2048, metavar="N", help="Side of the input.")] = 224,
+    repeats: Repeats = 3,
+    as_json: AsJson = False,
+) -> None:
+    """Images per second and peak memory of PriViLege's training step."""
+    cases = [(batch, image_size, repeats) for batch in _counts(batches, "--batches")]
+
+    from jaxcil.bench.pkt import measure
+
+    _report(measure, cases, ["Batch", "At once", "Devices", "Images/s", "Peak MiB"], as_json)
+
+
+def _report(measure: Callable[..., Any], cases: Sequence[tuple[int, ...]], headings: list[str], as_json: bool) -> None:
     from jaxcil.devices import describe
 
-    device = describe()
-    cases = list(itertools.product(*sizes, counts or [device["count"]]))
     timings = []
     with terminal.progress("Measuring", len(cases)) as advance:
-        for width, block, count in cases:
-            timings.append(measure(width, block, count, rows, repeats))
+        for case in cases:
+            timings.append(measure(*case))
             advance(1)
     if as_json:
-        print(json.dumps({"device": device, "timings": [timing._asdict() for timing in timings]}))
+        print(json.dumps({"device": describe(), "timings": [timing._asdict() for timing in timings]}))
     else:
-        headings = ["Width", "Block", "Devices", "Rows", "Rows/s", "GFLOP/s", "Peak MiB"]
-        cells = [[f"{value:.0f}" for value in timing] for timing in timings]
-        terminal.out.print(terminal.table(headings, cells, f"Float32 on {device['kind']}"))
+        cells = [[f"{value:.1f}" if isinstance(value, float) else str(value) for value in row] for row in timings]
+        terminal.out.print(terminal.table(headings, cells, f"On {describe()['kind']}"))
 
 
 def _counts(text: str, option: str) -> list[int]:

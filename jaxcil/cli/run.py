@@ -15,8 +15,11 @@ def run(
         Path | None, typer.Argument(metavar="[CONFIG]", exists=True, dir_okay=False, help="A YAML file.")
     ] = None,
     data: Annotated[str | None, Option(metavar="SOURCE", help="Class folders, Parquet or tfds:NAME.")] = None,
-    method: Annotated[str | None, Option(metavar="NAME", help="The method.", show_default="vila")] = None,
+    method: Annotated[str | None, Option(metavar="NAME", help="vila or privilege.", show_default="vila")] = None,
     tasks: Annotated[int | None, Option(metavar="T", help="How many tasks.", show_default="10")] = None,
+    base: Annotated[int | None, Option(metavar="B", help="Few-shot: classes in the first task.")] = None,
+    ways: Annotated[int | None, Option(metavar="N", help="Few-shot: classes in each later task.")] = None,
+    shots: Annotated[int | None, Option(metavar="K", help="Few-shot: images of each later class.")] = None,
     seeds: Annotated[str | None, Option(metavar="A,B", help="One run for each.", show_default="1993")] = None,
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated.")
@@ -29,7 +32,8 @@ def run(
         from jaxcil.experiments.config import build
         from jaxcil.store.files import local_path
 
-        flags = {"data": data, "method": method, "tasks": tasks, "seeds": seeds and seeds.split(",")}
+        flags: dict[str, object] = {"data": data, "method": method, "seeds": seeds and seeds.split(",")}
+        flags |= {"tasks": tasks, "base": base, "ways": ways, "shots": shots}
         experiment, folder = build(config, flags, assignments or []), local_path(out)
 
         from jaxcil.experiments import loop

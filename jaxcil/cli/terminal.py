@@ -25,6 +25,13 @@ out = Console(markup=False, highlight=False, emoji=False)
 err = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 _LOG_SECONDS = 30
+_HEADINGS = {
+    "top5": "Top-5",
+    "base_classes": "Base classes",
+    "new_classes": "New classes",
+    "harmonic_mean": "Harmonic mean",
+    "forgetting": "Forgetting",
+}
 
 
 def say(message: str, style: str | None = None) -> None:
@@ -52,38 +59,38 @@ def progress(description: str, total: int, done: int = 0) -> contextlib.Abstract
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]], title: str | None = None) -> Table:
-    result = Table(*(Column(heading, justify="right") for heading in headings), title=title, box=box.SIMPLE_HEAD)
+    result = Table(
+        *(Column(heading, justify="right") for heading in headings), title=title, box=box.SIMPLE_HEAD, pad_edge=False
+    )
     for row in rows:
         result.add_row(*row)
     return result
 
 
 def show_task(run: "Run") -> None:
-    from jaxcil.experiments.metrics import forgetting
-
+    columns = {"accuracy": "Accuracy", **_HEADINGS}
     rows = [
         [
             f"{index + 1}/{len(run.tasks)}",
             str(sum(map(len, run.tasks[: index + 1]))),
-            *(f"{value:.2f}" for value in (accuracy, run.top5[index], run.matrix[index][-1])),
-            f"{forgetting(run.matrix[: index + 1]):.2f}",
+            *(_figure([getattr(run, name)[index]]) for name in columns),
         ]
-        for index, accuracy in enumerate(run.accuracy)
+        for index in range(len(run.accuracy))
     ]
-    headings = ["Task", "Classes", "Accuracy", "Top-5", "New classes", "Forgetting"]
-    err.print(table(headings, rows[-10:], f"Seed {run.seed}, after {_clock(run.seconds)}"))
+    title = f"Seed {run.seed}, after {_clock(run.seconds)}"
+    err.print(table(["Task", "Classes", *columns.values()], rows[-10:], title))
 
 
 def show_results(results: "Results", folder: Path | None) -> None:
-    figures = [[r.accuracy[-1], statistics.fmean(r.accuracy), r.top5[-1], r.forgetting] for r in results.runs]
-    rows = [
-        [str(run.seed), *(f"{value:.2f}" for value in values), _clock(run.seconds)]
-        for run, values in zip(results.runs, figures, strict=True)
-    ]
-    if len(rows) > 1:
-        columns = zip(*figures, strict=True)
-        rows.append(["mean", *(f"{statistics.fmean(c):.2f} +- {statistics.stdev(c):.2f}" for c in columns), ""])
-    out.print(table(["Seed", "Last", "Average", "Top-5", "Forgetting", "Time"], rows))
+    labels = {"base": "Accuracy after the first task", "last": "Last accuracy", "average": "Average accuracy"}
+    labels |= {name: f"  {heading}" for name, heading in _HEADINGS.items()}
+    order = ["base", "average", "last", *_HEADINGS]
+    rows = [[labels[name], _figure([run.headline[name] for run in results.runs])] for name in order]
+    rows.append(["Time", _clock(sum(run.seconds for run in results.runs))])
+    seeds = f"seed {results.runs[0].seed}" if len(results.runs) == 1 else f"{len(results.runs)} seeds"
+    summary = table([results.method, seeds], rows)
+    summary.columns[0].justify = "left"
+    out.print(summary)
     if folder:
         say(f"The results, the plot and the model are in {folder}.")
 
@@ -116,6 +123,14 @@ def _lines(description: str, total: int, done: int) -> Iterator[Advance]:
 
     say(f"{description}  {done}/{total}")
     yield advance
+
+
+def _figure(values: Sequence[float | None]) -> str:
+    """A mean, with its standard deviation if there are several values."""
+    known = [value for value in values if value is not None]
+    if not known:
+        return "-"
+    return f"{statistics.fmean(known):.2f}" + (f" +- {statistics.stdev(known):.2f}" if len(known) > 1 else "")
 
 
 def _clock(seconds: float) -> str:

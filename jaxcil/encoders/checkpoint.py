@@ -33,19 +33,17 @@ class Checkpoint:
         return files.identity(self._files)
 
     def weights(self, tower: Tower, dtype: str) -> devices.Tree:
-        """The parameters of one of its towers, on every device. Only the linear layers take `dtype`."""
+        """The parameters of one of its towers, on every device."""
         if (tower, dtype) not in self._loaded:
-            params = jax.tree.map_with_path(
-                lambda path, array: array.astype(dtype, copy=False) if path[-1].key == "weight" else array,
-                self._convert(tower),
-            )
-            self._loaded[tower, dtype] = devices.replicate(params)
+            self._loaded[tower, dtype] = to_devices(self.convert(tower), dtype)
         return self._loaded[tower, dtype]
 
-    def _convert(self, tower: Tower) -> devices.Tree:
+    def convert(self, tower: Tower) -> devices.Tree:
+        """The same in float32 on the host, read afresh."""
         if isinstance(tower, TextTower):
             assert self.text
             return convert(self._files, self.text.table, shapes(tower), self.name)
+        assert self.image
         stored = self.image.tower
         params = convert(self._files, self.image.table, shapes(stored), self.name)
         if tower.grid != stored.grid:
@@ -53,6 +51,15 @@ class Checkpoint:
                 params["positions"], stored.grid, tower.grid, antialias=self.image.antialias
             )
         return params
+
+
+def to_devices(params: devices.Tree, dtype: str) -> devices.Tree:
+    """Only the linear layers' matrices take `dtype`."""
+
+    def cast(path: Any, array: np.ndarray) -> np.ndarray:
+        return array.astype(dtype, copy=False) if path[-1].key == "weight" else array
+
+    return devices.replicate(jax.tree.map_with_path(cast, params))
 
 
 @functools.cache
@@ -79,10 +86,10 @@ def _read_layout(folder: Path, name: str) -> Layout:
         config = files.read_json(folder / "config.json")
         if "architecture" in config:
             return timm.read(config)
-        return transformers.read(config, _read_processor(folder, name))
+        return transformers.read(config, lambda: _read_processor(folder, name))
     except UnsupportedError as error:
         raise JaxcilError(
-            f"{name} uses {error}, which jaxcil cannot run. Choose a plain ViT, CLIP, SigLIP or DINOv2."
+            f"{name} uses {error}, which jaxcil cannot run. Choose a plain ViT, CLIP, SigLIP, DINOv2 or BERT."
         ) from None
     except KeyError as error:
         raise JaxcilError(f"The configuration of {name} lacks {error}. Restore it from the original.") from None
@@ -93,5 +100,5 @@ def _read_processor(folder: Path, name: str) -> dict[str, Any]:
     if joint.exists() and (config := files.read_json(joint).get("image_processor")):
         return config
     if not single.exists():
-        raise JaxcilError(f"{name} has no {single.name}. If it is an image model, save its image processor there.")
+        raise JaxcilError(f"{name} has no {single.name}. Save its image processor there.")
     return files.read_json(single)

@@ -75,6 +75,7 @@ def _rename(key: str, names: Mapping[str, str]) -> str | None:
     block = re.search(r"(?<=\.)\d+(?=\.)", key)
     pattern = key.replace(f".{block[0]}.", ".#.", 1) if block else key
     layer, kind = pattern[: pattern.rfind(".")], pattern.rpartition(".")[2]
+    kind = {"gamma": "weight", "beta": "bias"}.get(kind, kind)  # BERT's older names.
     if "in_proj_" in pattern:  # PyTorch's own attention writes in_proj_weight and in_proj_bias.
         layer, _, kind = pattern.rpartition("_")
     if pattern in names:

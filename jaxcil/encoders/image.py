@@ -4,23 +4,39 @@ import dataclasses
 import functools
 import hashlib
 from collections.abc import Iterator, Sequence
-from typing import Literal, Self
+from typing import Self
 
 import jax
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, UInt8
+from pydantic import Field
 
 from jaxcil import devices
 from jaxcil.data import Example
 from jaxcil.data.batches import ahead, batched
+from jaxcil.devices import Tree
 from jaxcil.encoders.checkpoint import Checkpoint
 from jaxcil.encoders.running import Dtype, batch_size, resolve_dtype, run_batches
 from jaxcil.encoders.towers import ImageTower
 from jaxcil.encoders.transformer import Additions
-from jaxcil.encoders.views import Pixels, Resize, View
+from jaxcil.encoders.views import Augmentation, Interpolation, Pixels, PixelScale, Resize, View
 from jaxcil.errors import UsageError
+from jaxcil.settings import Settings
 
-PixelScale = Literal["checkpoint", "unit"]
+Images = UInt8[Array, "batch side side 3"]
+
+
+class InputSettings(Settings):
+    image_size: int | None = Field(None, ge=1, le=2048)
+    """Side of every encoder's input, in pixels. By default each checkpoint's own."""
+    resize: Resize = "checkpoint"
+    """How the first encoder's input is cut out: as its checkpoint says, squashed, or the centre 7/8."""
+    interpolation: Interpolation = "auto"
+    """The filter for that. `auto` is the checkpoint's own, or bicubic with `squash` and `crop`."""
+    pixel_scale: PixelScale = "checkpoint"
+    """The first encoder's normalisation: its checkpoint's, none beyond [0, 1], or a data set's statistics."""
+    dtype: Dtype = "auto"
+    """Precision of the encoders' products. `auto` is float32 on a CPU and bfloat16 elsewhere."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,13 +47,19 @@ class Network:
     view: View
 
     def __call__(
-        self,
-        weights: devices.Tree,
-        additions: Additions | None,
-        pixels: UInt8[Array, "batch side side 3"],
-        dropout: PRNGKeyArray | None = None,
+        self, weights: Tree, additions: Additions | None, pixels: Images, dropout: PRNGKeyArray | None = None
     ) -> Float[Array, "batch dim"]:
-        return self.tower.apply({"params": weights}, self.view.normalise(pixels), additions, dropout)  # type: ignore[return-value]
+        return self.outputs(weights, additions or {}, pixels, dropout)[:, 0]
+
+    def outputs(
+        self, weights: Tree, additions: Additions, pixels: Images, dropout: PRNGKeyArray | None = None
+    ) -> Float[Array, "batch outputs dim"]:
+        """What the tower returns. Top-level parameters under `additions["weights"]` replace the pretrained ones."""
+        tuned = {
+            name: jax.tree.map(lambda new, old: new.astype(old.dtype), part, weights[name])
+            for name, part in additions.get("weights", {}).items()
+        }
+        return self.tower.apply({"params": weights | tuned}, self.view.normalise(pixels), additions, dropout)  # type: ignore[return-value]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -46,38 +68,31 @@ class ImageEncoder:
     network: Network
     dtype: str
     additions: Additions | None = None
-    crop_seed: int | None = None  # If set, each image gets one random view, always the same.
+    draw: tuple[Augmentation, int] | None = None  # With its seed: each image gets one random view, always the same.
 
     @classmethod
-    def of(
-        cls,
-        checkpoint: Checkpoint,
-        *,
-        image_size: int | None = None,
-        resize: Resize = "checkpoint",
-        pixel_scale: PixelScale = "checkpoint",
-        dtype: Dtype = "auto",
-    ) -> Self:
+    def of(cls, checkpoint: Checkpoint, settings: InputSettings) -> Self:
+        if checkpoint.image is None:
+            raise UsageError(f"{checkpoint.name} has no image tower. Choose a ViT, CLIP, SigLIP or DINOv2 checkpoint.")
         tower, view = checkpoint.image.tower, checkpoint.image.view
-        view = view.at_size(image_size or view.size).resizing(resize)
+        view = view.at_size(settings.image_size or view.size).resizing(settings.resize)
+        view = view.interpolating(settings.interpolation).scaling(settings.pixel_scale)
         if view.size < tower.patch_size:
             raise UsageError(f"image_size must be at least {tower.patch_size}, the patch size of {checkpoint.name}.")
-        if pixel_scale == "unit":
-            view = dataclasses.replace(view, mean=(0.0,) * 3, std=(1.0,) * 3)
-        return cls(checkpoint, Network(tower.clone(image_size=view.size), view), resolve_dtype(dtype))
+        return cls(checkpoint, Network(tower.clone(image_size=view.size), view), resolve_dtype(settings.dtype))
 
     @property
     def tower(self) -> ImageTower:
         return self.network.tower
 
     @property
-    def weights(self) -> devices.Tree:
+    def weights(self) -> Tree:
         return self.checkpoint.weights(self.tower, self.dtype)
 
     @functools.cached_property
     def key(self) -> bytes:
         """Equal for two encoders only if they give equal features."""
-        recipe = (self.checkpoint.identity, self.network, self.dtype, self.crop_seed)
+        recipe = (self.checkpoint.identity, self.network, self.dtype, self.draw)
         digest = hashlib.sha256(repr(recipe).encode())
         for path, array in jax.tree.leaves_with_path(self.additions):
             digest.update(repr((jax.tree_util.keystr(path), array.shape)).encode() + np.asarray(array).tobytes())
@@ -92,9 +107,12 @@ class ImageEncoder:
 
     def _pixels(self, example: Example) -> Pixels:
         view = self.network.view
-        if self.crop_seed is None:
+        if self.draw is None:
             return view.fixed(example.load())
-        return view.random(example.load(), np.random.default_rng([self.crop_seed, *example.digest]))
+        augmentation, seed = self.draw
+        return view.random(augmentation, example.load(), np.random.default_rng([seed, *example.digest]))
 
 
-_forward = jax.jit(Network.__call__, static_argnums=0)
+@functools.partial(jax.jit, static_argnums=0)
+def _forward(network: Network, weights: Tree, additions: Additions | None, pixels: Images) -> Array:
+    return network(weights, additions, pixels)

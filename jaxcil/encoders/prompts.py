@@ -1,7 +1,7 @@
 """Turning class names into the sentences that a text tower reads."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 import pydantic
@@ -37,6 +37,6 @@ def readable(name: str) -> str:
     return " ".join(re.sub(r"^\d+\.(?=[^\W\d])", "", name).replace("_", " ").split())
 
 
-def prompts(names: Sequence[str], templates: Sequence[str]) -> list[str]:
+def prompts(names: Sequence[str], templates: Sequence[str], spell: Callable[[str], str] = readable) -> list[str]:
     """Every template filled with the first name, then with the second, and so on."""
-    return [template.replace("{}", readable(name)) for name in names for template in templates]
+    return [template.replace("{}", spell(name)) for name in names for template in templates]

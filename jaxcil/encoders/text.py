@@ -17,20 +17,22 @@ from jaxcil.encoders.running import Dtype, batch_size, resolve_dtype, run_batche
 from jaxcil.encoders.towers import TextTower
 from jaxcil.errors import JaxcilError, UsageError
 
-_VOCABULARY_FILES = ("tokenizer.json", "vocab.json", "spiece.model")
+_VOCABULARY_FILES = ("tokenizer.json", "vocab.json", "vocab.txt", "spiece.model")
+_MAX_TOKENS = 77  # All that CLIP and SigLIP take. BERT takes 512, but no class name needs them.
 
 
 class TextEncoder:
     def __init__(self, checkpoint: Checkpoint, dtype: Dtype = "auto") -> None:
         if checkpoint.text is None:
-            raise UsageError(f"{checkpoint.name} has no text tower. Choose a CLIP or SigLIP checkpoint.")
+            raise UsageError(f"{checkpoint.name} has no text tower. Choose a CLIP, SigLIP or BERT checkpoint.")
         if not any((checkpoint.folder / name).exists() for name in _VOCABULARY_FILES):
             raise JaxcilError(
                 f"{checkpoint.name} has no tokenizer. Put its tokenizer.json beside the weights "
-                "(every CLIP shares that of openai/clip-vit-base-patch32), or set cse=false."
+                "(every CLIP shares that of openai/clip-vit-base-patch32)."
             )
         self.checkpoint, self.dtype = checkpoint, resolve_dtype(dtype)
         self.tower, _, self._clean = checkpoint.text
+        self._length = min(self.tower.length, _MAX_TOKENS)
 
     @property
     def key(self) -> bytes:
@@ -39,27 +41,29 @@ class TextEncoder:
 
     def tokenize(self, texts: Sequence[str]) -> tuple[Int[np.ndarray, "texts length"], Int[np.ndarray, " texts"]]:
         """The padded token ids, and where each text ends."""
-        tokenizer = _tokenizer(self.checkpoint.folder, clip=self.tower.shape.causal)
+        tokenizer = _tokenizer(self.checkpoint.folder, self.tower.family)
         cleaned = [self._clean(text) for text in texts]
-        encoded = tokenizer(cleaned, padding="max_length", truncation=True, max_length=self.tower.length)
+        encoded = tokenizer(cleaned, padding="max_length", truncation=True, max_length=self._length)
         ids = np.array(encoded["input_ids"], np.int32)
         if ids.max() >= self.tower.vocabulary:
             raise JaxcilError(f"The tokenizer in {self.checkpoint.name} belongs to another model. Replace it.")
-        return ids, (ids == tokenizer.eos_token_id).argmax(axis=1).astype(np.int32)
+        closing = tokenizer.sep_token_id if self.tower.family == "bert" else tokenizer.eos_token_id
+        return ids, (ids == closing).argmax(axis=1).astype(np.int32)
 
     def encode(self, texts: Sequence[str]) -> Iterator[Float[np.ndarray, "batch dim"]]:
         """The texts' features, a batch at a time."""
-        size = batch_size(self.tower.length)
+        size = batch_size(self._length)
         forward = functools.partial(_forward, self.tower, self.checkpoint.weights(self.tower, self.dtype))
         return run_batches(forward, map(self.tokenize, batched(texts, size)), size)
 
 
 @functools.cache
-def _tokenizer(folder: Path, clip: bool) -> Any:
+def _tokenizer(folder: Path, family: str) -> Any:
     import transformers  # Slow, and most jobs find their text features cached.
 
-    if clip:  # An open_clip folder has no configuration from which transformers could tell the class.
-        return transformers.CLIPTokenizer.from_pretrained(folder, local_files_only=True)
+    if family != "siglip":  # Their folders do not always say which class the tokenizer is.
+        kind = transformers.CLIPTokenizer if family == "clip" else transformers.BertTokenizer
+        return kind.from_pretrained(folder, local_files_only=True)
     # Given SigLIP's real configuration, transformers warns about token ids that nothing uses.
     blank = transformers.PreTrainedConfig()
     return transformers.AutoTokenizer.from_pretrained(folder, config=blank, trust_remote_code=False)

@@ -27,13 +27,17 @@ class ImageTower(nn.Module):
         return self.image_size // self.patch_size
 
     @property
+    def tokens(self) -> int:
+        return self.grid**2 + (self.pooling == "token")
+
+    @property
     def dim(self) -> int:
         return self.projection or self.shape.width
 
     @property
     def block_bytes(self) -> int:
         """About how much memory one image's activations take in one block."""
-        tokens, shape = self.grid**2 + 1, self.shape
+        tokens, shape = self.tokens, self.shape
         return 4 * tokens * (8 * shape.width + 2 * shape.mlp_width + 2 * shape.heads * tokens)
 
     @nn.compact
@@ -42,14 +46,17 @@ class ImageTower(nn.Module):
         pixels: Float[Array, "batch side side 3"],
         additions: Additions | None = None,
         dropout: PRNGKeyArray | None = None,
-    ) -> Float[Array, "batch dim"]:
+    ) -> Float[Array, "batch outputs dim"]:
+        """The image's feature, followed by what each inserted token has become, in the same space."""
         additions = additions or {}
         x = self._embed(pixels, additions.get("tokens"))
+        inserted = len(additions.get("tokens", ()))
         if self.pooling == "token":
-            pooled = run_blocks(self.shape, x, additions, 1, dropout)[:, 0]
+            outputs = run_blocks(self.shape, x, additions, keep=1 + inserted, dropout=dropout)
         else:
-            pooled = AttentionPool(self.shape, name="pool")(run_blocks(self.shape, x, additions, None, dropout))
-        return Linear(self.projection, bias=False, name="projection")(pooled) if self.projection else pooled
+            x, pool = run_blocks(self.shape, x, additions, dropout=dropout), AttentionPool(self.shape, name="pool")
+            outputs = jnp.stack([pool(x[:, inserted:]), *(pool(x[:, at : at + 1]) for at in range(inserted))], axis=1)
+        return Linear(self.projection, bias=False, name="projection")(outputs) if self.projection else outputs
 
     @nn.nowrap
     def _embed(self, pixels: Array, inserted: Array | None) -> Tokens:
@@ -75,7 +82,7 @@ class AttentionPool(nn.Module):
     @nn.compact
     def __call__(self, x: Tokens) -> Float[Array, "batch width"]:
         probe = self.param("probe", _embedding, (self.shape.width,))
-        pooled = Attention(self.shape, name="attention")(jnp.tile(probe, (len(x), 1, 1)), x, {})
+        pooled, _ = Attention(self.shape, name="attention")(jnp.tile(probe, (len(x), 1, 1)), x, {})
         return (pooled + Mlp(self.shape, name="mlp")(norm(self.shape, "mlp_norm")(pooled)))[:, 0]
 
 
@@ -84,14 +91,19 @@ class TextTower(nn.Module):
     vocabulary: int
     length: int
     dim: int
-    projection_bias: bool = False
+    family: Literal["clip", "siglip", "bert"]
 
     @nn.compact
     def __call__(self, ids: Int[Array, "batch tokens"], ends: Int[Array, " batch"]) -> Float[Array, "batch dim"]:
-        """`ends` holds the position of each end-of-text token."""
-        words = self.param("words", _embedding, (self.vocabulary, self.shape.width))
-        positions = self.param("positions", _embedding, (self.length, self.shape.width))
-        x = run_blocks(self.shape, words[ids] + positions, {})
+        """`ends` holds the position of each text's closing token."""
+        shape, places = self.shape, jnp.arange(ids.shape[1])
+        x = self.param("words", _embedding, (self.vocabulary, shape.width))[ids]
+        x += self.param("positions", _embedding, (self.length, shape.width))[places]
+        project = Linear(self.dim, bias=self.family != "clip", name="projection")
+        if self.family == "bert":
+            x = norm(shape, "input_norm")(x + self.param("segments", _embedding, (2, shape.width))[0])
+            x = run_blocks(shape, x, {}, keep=1, visible=places <= ends[:, None], post_norm=True)
+            return jnp.tanh(project(x[:, 0]))
+        x = run_blocks(shape, x, {})
         # CLIP is causal and reads the end of the text. SigLIP reads the last position, padding or not.
-        pooled = x[jnp.arange(len(x)), ends] if self.shape.causal else x[:, -1]
-        return Linear(self.dim, self.projection_bias, name="projection")(pooled)
+        return project(x[jnp.arange(len(x)), ends] if self.family == "clip" else x[:, -1])

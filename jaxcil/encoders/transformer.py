@@ -6,6 +6,8 @@ separate tree of *additions*, keyed by block (`block_0`, ...), each of which may
     adapter   {"down": layer, "up": layer}, a bottleneck beside the MLP
     query     {"down": layer, "up": layer}, a low-rank term on that projection; likewise `value`
     prefix    {"key": [batch, n, width], "value": the same}, put before the projected keys and values
+    context   the same, but put there before the projections; or a function that makes it from what a
+              plain pass through the block gives: the attention heads' outputs, and the MLP's
 """
 
 import dataclasses
@@ -16,11 +18,13 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxcil.encoders.products import linear, product
 
 Tokens = Float[Array, "batch tokens width"]
+Heads = Float[Array, "batch tokens heads head_width"]
+Mask = Bool[Array, "batch tokens"]  # Which tokens may be attended to.
 Additions = Mapping[str, Any]
 
 ADAPTER_SCALE = 0.1
@@ -59,7 +63,7 @@ class Linear(nn.Module):
         return linear(layer, x)
 
 
-def norm(shape: Shape, name: str) -> nn.LayerNorm:
+def norm(shape: Shape, name: str | None = None) -> nn.LayerNorm:
     # The fast variance loses digits on the huge outlier activations of pretrained transformers.
     return nn.LayerNorm(shape.epsilon, use_fast_variance=False, name=name)
 
@@ -68,25 +72,33 @@ class Attention(nn.Module):
     shape: Shape
 
     @nn.compact
-    def __call__(self, queries: Tokens, context: Tokens, additions: Additions) -> Tokens:
+    def __call__(
+        self, queries: Tokens, source: Tokens, additions: Additions, visible: Mask | None = None
+    ) -> tuple[Tokens, Heads]:
+        """The output, and the same before its projection."""
         shape = self.shape
 
-        def project(name: str, x: Tokens) -> Tokens:
+        def prepend(kind: str, name: str, x: Tokens) -> Tokens:
+            return jnp.concatenate([additions[kind][name], x], axis=1) if name in additions.get(kind, {}) else x
+
+        def project(name: str, x: Tokens) -> Array:
+            x = prepend("context", name, x)
             y = Linear(shape.width, shape.qkv_bias, name=name)(x)
             if name in additions:
                 y += linear(additions[name]["up"], linear(additions[name]["down"], x))
-            if name in additions.get("prefix", {}):
-                y = jnp.concatenate([additions["prefix"][name], y], axis=1)
+            y = prepend("prefix", name, y)
             return y.reshape(*y.shape[:2], shape.heads, -1).swapaxes(1, 2)
 
-        query, key, value = project("query", queries), project("key", context), project("value", context)
+        query, key, value = project("query", queries), project("key", source), project("value", source)
         dtype = self.variables["params"]["query"]["weight"].dtype
         # Written out, this is 14 % faster on a CPU than with jax.nn.dot_product_attention.
         logits = product(query * query.shape[-1] ** -0.5, key.mT, dtype)
         if shape.causal:
-            logits = jnp.where(jnp.tri(queries.shape[1], context.shape[1], dtype=bool), logits, -jnp.inf)
-        mixed = product(jax.nn.softmax(logits), value, dtype).swapaxes(1, 2)
-        return Linear(shape.width, name="out")(mixed.reshape(queries.shape))
+            logits = jnp.where(jnp.tri(queries.shape[1], source.shape[1], dtype=bool), logits, -jnp.inf)
+        if visible is not None:
+            logits = jnp.where(visible[:, None, None], logits, -jnp.inf)
+        heads = product(jax.nn.softmax(logits), value, dtype).swapaxes(1, 2)
+        return Linear(shape.width, name="out")(heads.reshape(queries.shape)), heads
 
 
 class Mlp(nn.Module):
@@ -101,30 +113,49 @@ class Mlp(nn.Module):
 
 class Block(nn.Module):
     shape: Shape
+    post_norm: bool = False  # BERT normalises after each sum; the others, before each branch.
 
-    @nn.compact
-    def __call__(self, x: Tokens, additions: Additions, keep: int | None, dropout: PRNGKeyArray | None) -> Tokens:
-        """The block's output for the first `keep` tokens. `dropout` holds one key per image."""
+    def setup(self) -> None:
         shape = self.shape
+        self.attention, self.attention_norm = Attention(shape), norm(shape)
+        self.mlp, self.mlp_norm = Mlp(shape), norm(shape)
+        self.attention_scale, self.mlp_scale = (
+            self.param(name, nn.initializers.ones, (shape.width,)) if shape.layer_scale else 1
+            for name in ("attention_scale", "mlp_scale")
+        )
 
-        def scaled(name: str, branch: Tokens) -> Tokens:
-            return branch * self.param(name, nn.initializers.ones, (shape.width,)) if shape.layer_scale else branch
+    def __call__(
+        self, x: Tokens, additions: Additions, keep: int | None, dropout: PRNGKeyArray | None, visible: Mask | None
+    ) -> Tokens:
+        """The block's output for the first `keep` tokens. `dropout` holds one key per image."""
+        if self.post_norm:
+            x = self.attention_norm(x[:, :keep] + self.attention(x[:, :keep], x, additions, visible)[0])
+            return self.mlp_norm(x + self.mlp(x))
+        if callable(additions.get("context")):
+            _, heads, branch = jax.lax.stop_gradient(self._branches(x, {}, None, visible))
+            additions = {**additions, "context": additions["context"](heads, branch)}
+        x, _, branch = self._branches(x, additions, keep, visible)
+        return x + branch + (_adapt(additions["adapter"], x, dropout) if "adapter" in additions else 0)
 
-        normed = norm(shape, "attention_norm")(x)
-        attended = Attention(shape, name="attention")(normed[:, :keep], normed, additions)
-        x = x[:, :keep] + scaled("attention_scale", attended)
-        output = x + scaled("mlp_scale", Mlp(shape, name="mlp")(norm(shape, "mlp_norm")(x)))
-        if "adapter" in additions:
-            output += _adapt(additions["adapter"], x, dropout)
-        return output
+    def _branches(
+        self, x: Tokens, additions: Additions, keep: int | None, visible: Mask | None
+    ) -> tuple[Tokens, Heads, Tokens]:
+        """The stream after attention, the heads' outputs, and the MLP's."""
+        normed = self.attention_norm(x)
+        attended, heads = self.attention(normed[:, :keep], normed, additions, visible)
+        x = x[:, :keep] + self.attention_scale * attended
+        return x, heads, self.mlp_scale * self.mlp(self.mlp_norm(x))
 
 
 def run_blocks(
     shape: Shape,
     x: Tokens,
     additions: Additions,
+    *,
     keep: int | None = None,
     dropout: PRNGKeyArray | None = None,
+    visible: Mask | None = None,
+    post_norm: bool = False,
 ) -> Tokens:
     """All blocks and the final norm, inside a compact module.
 
@@ -132,10 +163,10 @@ def run_blocks(
     `capture_intermediates` returns what any layer computed on the way.
     """
     for index in range(shape.depth):
-        name = f"block_{index}"
+        name, kept = f"block_{index}", keep if index == shape.depth - 1 else None
         keys = None if dropout is None else jax.vmap(jax.random.fold_in, (0, None))(dropout, index)
-        x = Block(shape, name=name)(x, additions.get(name, {}), keep if index == shape.depth - 1 else None, keys)
-    return norm(shape, "final_norm")(x)
+        x = Block(shape, post_norm, name=name)(x, additions.get(name, {}), kept, keys, visible)
+    return x if post_norm else norm(shape, "final_norm")(x)
 
 
 def _adapt(adapter: Additions, x: Tokens, dropout: PRNGKeyArray | None) -> Tokens:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,8 +11,23 @@ from PIL import Image
 
 Pixels = UInt8[np.ndarray, "side side 3"]
 Resize = Literal["checkpoint", "squash", "crop"]
+Interpolation = Literal["auto", "bilinear", "bicubic"]
+PixelScale = Literal["checkpoint", "unit", "imagenet", "cifar"]
 
 _MAX_ASPECT = 32
+_SHIFT = 4
+_STATISTICS = {
+    "unit": ((0.0, 0.0, 0.0), (1.0, 1.0, 1.0)),
+    "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    "cifar": ((0.507, 0.487, 0.441), (0.267, 0.256, 0.276)),
+}
+
+
+class Augmentation(NamedTuple):
+    """A random resized crop of at least `min_area`, or the evaluation view shifted; then a random flip."""
+
+    kind: Literal["crop", "shift"]
+    min_area: float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +49,15 @@ class View:
         short_side = self.size * 256 // 224 if resize == "crop" else None
         return dataclasses.replace(self, short_side=short_side, resample=Image.Resampling.BICUBIC, rounds_crop=True)
 
+    def interpolating(self, interpolation: Interpolation) -> Self:
+        if interpolation == "auto":
+            return self
+        return dataclasses.replace(self, resample=Image.Resampling[interpolation.upper()])
+
+    def scaling(self, scale: PixelScale) -> Self:
+        mean, std = _STATISTICS.get(scale, (self.mean, self.std))
+        return dataclasses.replace(self, mean=mean, std=std)
+
     def fixed(self, image: Image.Image) -> Pixels:
         """The evaluation view."""
         if self.short_side is None:
@@ -45,10 +69,15 @@ class View:
         image = image.resize((width, height), self.resample)
         return np.asarray(image.crop(self._centre(image, self.size, self.size)))
 
-    def random(self, image: Image.Image, rng: np.random.Generator, min_area: float = 0.05) -> Pixels:
-        """The training view: a random resized crop, flipped half of the time."""
-        crop = image.crop(_random_box(*image.size, min_area, rng))
-        pixels = np.asarray(crop.resize((self.size, self.size), Image.Resampling.BILINEAR))
+    def random(self, augmentation: Augmentation, image: Image.Image, rng: np.random.Generator) -> Pixels:
+        """A training view."""
+        if augmentation.kind == "shift":
+            top, left = rng.integers(2 * _SHIFT + 1, size=2)
+            padded = np.pad(self.fixed(image), [(_SHIFT, _SHIFT), (_SHIFT, _SHIFT), (0, 0)])
+            pixels = padded[top : top + self.size, left : left + self.size]
+        else:
+            crop = image.crop(_random_box(*image.size, augmentation.min_area, rng))
+            pixels = np.asarray(crop.resize((self.size, self.size), Image.Resampling.BILINEAR))
         return pixels[:, ::-1] if rng.random() < 0.5 else pixels
 
     def normalise(self, pixels: UInt8[Array, "... 3"]) -> Float[Array, "... 3"]:

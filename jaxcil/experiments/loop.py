@@ -28,7 +28,7 @@ from jaxcil.methods import create
 from jaxcil.methods.base import Workload
 from jaxcil.progress import Progress, prefixed, silent
 from jaxcil.store import snapshots
-from jaxcil.store.files import write_atomically, write_json
+from jaxcil.store.files import write_atomically
 from jaxcil.training.loop import Scratch
 
 _log = logging.getLogger(__name__)
@@ -63,8 +63,10 @@ def run(experiment: Experiment, out: Path, options: Options | None = None, datas
                 probe.cache,
             )  # Seeds share weights and features.
             model.announce(sum(len(task.classes) for task in tasks), len(tasks))
-            for _ in _learn_tasks(model, tasks, record, _seed_folder(out, record), options):
-                write_json(out / "results.json", results.model_dump())
+            for _ in _learn_tasks(
+                model, tasks, record, _seed_folder(out, record), options, experiment.evaluate == "every"
+            ):
+                results.write(out / "results.json")
                 options.after_task(record)
             del model  # The next seed needs its memory.
         write_atomically(out / "accuracy.png", plots.accuracy_png(results))
@@ -72,7 +74,7 @@ def run(experiment: Experiment, out: Path, options: Options | None = None, datas
 
 
 def _learn_tasks(
-    model: Classifier, tasks: Sequence[Task], record: Run, folder: Path, options: Options
+    model: Classifier, tasks: Sequence[Task], record: Run, folder: Path, options: Options, measure_all: bool
 ) -> Iterator[None]:
     """Do the tasks that `record` lacks, yielding after each."""
     for index in range(len(record.accuracy), len(tasks)):
@@ -85,7 +87,7 @@ def _learn_tasks(
             )
             model.save(folder / "model", keep=options.keep)
         shutil.rmtree(folder / "scratch", ignore_errors=True)
-        record.record(_measure(model, tasks[: index + 1]))
+        record.record(_measure(model, tasks[: index + 1]) if measure_all or index in (0, len(tasks) - 1) else None)
         record.learned = model.method.summary(model.state)
         record.encoded += model.cache.computed - computed
         record.seconds += time.perf_counter() - started
@@ -114,7 +116,7 @@ def _describe(
     return Results(
         method=experiment.method,
         data=experiment.data,
-        protocol=experiment.model_dump(mode="json", exclude={"data", "method", "settings"}),
+        protocol=experiment.protocol,
         settings=model.method.model_dump(mode="json"),
         checkpoints=model.checkpoints.identities,
         device=devices.describe(),
@@ -124,7 +126,7 @@ def _describe(
             for seed, tasks in zip(experiment.seeds, streams, strict=True)
         ],
         split=SplitRecord(
-            fingerprint=fingerprint(images),
+            fingerprint=fingerprint(streams),
             classes=len(images.train),
             train_images=sum(len(task.train) for task in streams[0]),
             test_images=len(test),
@@ -139,6 +141,7 @@ def _open_results(wanted: Results, out: Path) -> Results:
         earlier = Results.read(path)
         # A run that saved nothing, perhaps because a setting was wrong, has nothing to protect.
         if any(record.accuracy or _seed_folder(out, record).exists() for record in earlier.runs):
+            earlier.settings = create(earlier.method, earlier.settings).model_dump(mode="json")  # Adds newer ones.
             if differences := earlier.differences(wanted):
                 raise UsageError(
                     f"{out} holds another experiment: {'; '.join(differences)}. "
@@ -152,7 +155,7 @@ def _open_results(wanted: Results, out: Path) -> Results:
         raise UsageError(
             f"{taken[0]} is left from a run whose results.json is gone. Remove it, or choose another --out."
         )
-    write_json(path, wanted.model_dump())
+    wanted.write(path)
     return wanted
 
 

@@ -2,17 +2,18 @@
 
 import importlib.metadata
 import platform
-import statistics
 from pathlib import Path
 from typing import Any, Self
 
 import pydantic
-from pydantic import BaseModel, computed_field
+from pydantic import BaseModel
 
 from jaxcil.errors import JaxcilError
 from jaxcil.experiments import metrics
+from jaxcil.store.files import write_json
 
 FORMAT = 1
+HEADLINE = ("base", "last", "average", "base_classes", "new_classes", "harmonic_mean", "top5", "forgetting")
 _LIBRARIES = (
     "jaxcil",
     "jax",
@@ -27,30 +28,40 @@ _LIBRARIES = (
 
 
 class Run(BaseModel):
-    """One seed. The lists of figures grow by one entry per task."""
+    """One seed. Each list of figures grows by an entry per task, which is None where nothing was measured."""
 
     seed: int
     tasks: list[list[str]]
-    accuracy: list[float] = []
-    top5: list[float] = []
-    matrix: list[list[float]] = []  # matrix[t][j] is the accuracy on task j after task t.
+    accuracy: list[float | None] = []
+    top5: list[float | None] = []
+    base_classes: list[float | None] = []  # On the first task's classes.
+    new_classes: list[float | None] = []  # On all the others.
+    harmonic_mean: list[float | None] = []  # Of those two.
+    forgetting: list[float | None] = []
+    matrix: list[list[float] | None] = []  # matrix[t][j] is the accuracy on task j after task t.
     seconds: float = 0  # Over the finished tasks, however many sittings they took.
     encoded: int = 0  # How many features were computed, not found in the cache.
     learned: dict[str, Any] = {}  # What the method settled by itself, such as the ridge.
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def forgetting(self) -> float:
-        return metrics.forgetting(self.matrix)
 
     @property
     def finished(self) -> bool:
         return len(self.accuracy) == len(self.tasks)
 
-    def record(self, measurement: metrics.Measurement) -> None:
-        self.accuracy.append(measurement.accuracy)
-        self.top5.append(measurement.top5)
-        self.matrix.append(measurement.by_task)
+    @property
+    def headline(self) -> dict[str, float | None]:
+        """The figures of a finished run. All but `base` and `average` are taken after the last task."""
+        ends = {name: getattr(self, name)[-1] for name in HEADLINE[3:]}
+        return {"base": self.accuracy[0], "last": self.accuracy[-1], "average": metrics.mean(self.accuracy), **ends}
+
+    def record(self, measurement: metrics.Measurement | None) -> None:
+        accuracy, top5, row, new = measurement or (None, None, None, None)
+        self.accuracy.append(accuracy)
+        self.top5.append(top5)
+        self.matrix.append(row)
+        self.base_classes.append(row[0] if row else None)
+        self.new_classes.append(new)
+        self.harmonic_mean.append(metrics.harmonic_mean(row[0], new) if row and new is not None else None)
+        self.forgetting.append(metrics.forgetting(self.matrix))
 
 
 class SplitRecord(BaseModel):
@@ -73,16 +84,11 @@ class Results(BaseModel):
     runs: list[Run]
     split: SplitRecord
 
-    @computed_field  # type: ignore[prop-decorator]
     @property
-    def last(self) -> float | None:
+    def headline(self) -> dict[str, float | None]:
         """Means over the seeds, which exist only once all have finished."""
-        return statistics.fmean(run.accuracy[-1] for run in self.runs) if self.finished else None
-
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def average(self) -> float | None:
-        return statistics.fmean(statistics.fmean(run.accuracy) for run in self.runs) if self.finished else None
+        runs = [run.headline for run in self.runs] if self.finished else []
+        return {name: metrics.mean([run[name] for run in runs]) for name in HEADLINE}
 
     @property
     def finished(self) -> bool:
@@ -93,7 +99,6 @@ class Results(BaseModel):
         before, after = self._identity(), wanted._identity()
         if self.method != wanted.method:
             before, after = {"method": self.method}, {"method": wanted.method}
-        # A setting newer than the run is not a difference: the run's model keeps its own settings.
         return [
             f"{key} was {value} and is now {after.get(key)}" for key, value in before.items() if value != after.get(key)
         ]
@@ -104,8 +109,11 @@ class Results(BaseModel):
             **self.protocol,
             **self.settings,
             **weights,
-            "the images' fingerprint": self.split.fingerprint,
+            "the split's fingerprint": self.split.fingerprint,
         }
+
+    def write(self, path: Path) -> None:
+        write_json(path, self.headline | self.model_dump())
 
     @classmethod
     def read(cls, path: Path) -> Self:

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxcil.data import Dataset, Example
 from jaxcil.errors import JaxcilError, UsageError, some
+from jaxcil.experiments import shots
 from jaxcil.experiments.config import Experiment
 
 TEST_SHARE = 0.2
@@ -27,12 +28,15 @@ class Partition(NamedTuple):
 
     train: dict[str, list[Example]]
     test: dict[str, list[Example]]
+    source: Sequence[Example]  # All training images in the source's order, to which shot lists refer.
     own_split: bool  # Whether the test images were drawn here, for want of a test split.
 
 
 def partition(dataset: Dataset, experiment: Experiment) -> Partition:
     train = _by_class(dataset.train.examples, dataset.train.classes)
     if dataset.test is None:
+        if experiment.shot_lists:
+            raise UsageError("Shot lists need the data set's own test split. Give the folder that holds both splits.")
         train, test = _hold_out(train)
     elif unknown := [name for name in dataset.test.classes if name not in train]:
         raise JaxcilError(f"These test classes have no training images: {some(unknown)}. Rename or remove them.")
@@ -41,6 +45,7 @@ def partition(dataset: Dataset, experiment: Experiment) -> Partition:
     return Partition(
         {name: examples[: experiment.train_per_class] for name, examples in train.items()},
         {name: examples[: experiment.test_per_class] for name, examples in test.items()},
+        dataset.train.examples,
         own_split=dataset.test is None,
     )
 
@@ -51,27 +56,48 @@ def class_order(classes: Sequence[str], seed: int) -> list[str]:
 
 
 def make_tasks(images: Partition, experiment: Experiment, seed: int) -> list[Task]:
-    """Consecutive slices of the class order. If they cannot be equal, the first ones get a class more."""
-    names = class_order(list(images.train), seed) if experiment.shuffle else list(images.train)
-    if experiment.tasks > len(names):
-        raise UsageError(f"{len(names)} classes cannot fill {experiment.tasks} tasks. Lower --tasks.")
+    names = class_order(list(images.train), seed) if experiment.protocol["shuffle"] else list(images.train)
     tasks = []
-    for positions in np.array_split(np.arange(len(names)), experiment.tasks):
+    for number, positions in enumerate(_slices(len(names), experiment), start=1):
         classes = [names[position] for position in positions]
         train, test = ([image for name in classes for image in side[name]] for side in (images.train, images.test))
+        if experiment.shots and number > 1:
+            if experiment.shot_lists:
+                train = shots.listed(experiment.shot_lists, number, images.source, classes, experiment.shots)
+            else:
+                train = [image for name in classes for image in _draw(images.train[name], experiment.shots, seed)]
         if not test:
-            raise JaxcilError(f"The task of {some(classes)} has no test images. Add some, or lower --tasks.")
+            raise JaxcilError(f"The task of {some(classes)} has no test images. Add some, or make the tasks larger.")
         tasks.append(Task(classes, train, test))
     return tasks
 
 
-def fingerprint(images: Partition) -> str:
-    """Changes with any image's content, class, side of the split or place in the order; not with paths."""
+def fingerprint(streams: Sequence[Sequence[Task]]) -> str:
+    """Changes with any image's content, class, task, side of the split or place in the order; not with paths."""
     content = [
-        [[name, [example.digest.hex() for example in examples]] for name, examples in side.items()]
-        for side in (images.train, images.test)
+        [[example.label, example.digest.hex()] for example in side]
+        for tasks in streams
+        for task in tasks
+        for side in (task.train, task.test)
     ]
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
+
+
+def _slices(classes: int, experiment: Experiment) -> list[np.ndarray]:
+    """Equal tasks, of which the first take any classes left over; or few-shot tasks, of which the last may be short."""
+    if experiment.base:
+        if experiment.base >= classes:
+            raise UsageError(f"A base of {experiment.base} leaves none of the {classes} classes new. Lower --base.")
+        return np.split(np.arange(classes), np.arange(experiment.base, classes, experiment.ways))
+    if (tasks := experiment.protocol["tasks"]) > classes:
+        raise UsageError(f"{classes} classes cannot fill {tasks} tasks. Lower --tasks.")
+    return np.array_split(np.arange(classes), tasks)
+
+
+def _draw(examples: Sequence[Example], count: int, seed: int) -> list[Example]:
+    if len(examples) < count:
+        raise UsageError(f"{examples[0].label} has only {len(examples)} training images. Lower --shots.")
+    return sorted(examples, key=lambda example: _lot(example.digest, seed))[:count]
 
 
 def _by_class(examples: Sequence[Example], classes: Sequence[str]) -> dict[str, list[Example]]:
@@ -93,5 +119,6 @@ def _hold_out(groups: dict[str, list[Example]]) -> tuple[dict[str, list[Example]
     return train, test
 
 
-def _lot(digest: bytes) -> bytes:
-    return hashlib.sha256(SPLIT_SEED.to_bytes(4) + digest).digest()
+def _lot(digest: bytes, seed: int = SPLIT_SEED) -> bytes:
+    """A random rank that depends on no library's generator and on no other image."""
+    return hashlib.sha256(seed.to_bytes(4) + digest).digest()

@@ -12,14 +12,13 @@ from pydantic import Field
 
 from jaxcil import devices
 from jaxcil.errors import UsageError
-from jaxcil.heads import ridge, rls
+from jaxcil.heads import CLASS_STEP, ridge, rls
 from jaxcil.progress import Progress, silent
 from jaxcil.settings import Settings
 
 Features = Float[np.ndarray, "rows dim"]
 Labels = Int[np.ndarray, " rows"]
 
-_CLASS_STEP = 128  # W grows by this many columns at once, because each new shape compiles.
 _log = logging.getLogger(__name__)
 
 
@@ -53,7 +52,7 @@ def init(
     with progress("Choosing the ridge", 1) as advance:
         strength = _choose_ridge(settings, buffer, features[sample], labels[sample])
         advance(1)
-    solver = rls.init(settings.width or features.shape[1], _CLASS_STEP, ridge=strength, dtype=settings.head_dtype)
+    solver = rls.init(settings.width or features.shape[1], CLASS_STEP, ridge=strength, dtype=settings.head_dtype)
     return AnalyticHead(devices.replicate(buffer, rls.mesh_of(solver)), solver)
 
 
@@ -66,7 +65,7 @@ def fit(
     head: AnalyticHead, features: Features, labels: Labels, *, classes: int, progress: Progress = silent
 ) -> AnalyticHead:
     """Learn the rows, with room for `classes` classes. This consumes `head`, as `rls.update` does."""
-    solver = rls.grow(head.solver, devices.round_up(classes, _CLASS_STEP))
+    solver = rls.grow(head.solver, devices.round_up(classes, CLASS_STEP))
     columns = np.arange(solver.weights.shape[1])
     with progress("Fitting the head", len(features)) as advance:
         for rows, wide in _expanded(head.buffer, features):
@@ -86,7 +85,7 @@ def scores(head: AnalyticHead, features: Features, classes: int) -> Float[np.nda
 
 def memory(settings: AnalyticSettings, dim: int, classes: int, first_rows: int) -> list[devices.Need]:
     width = settings.width or dim
-    solver = rls.memory(width, devices.round_up(classes, _CLASS_STEP), settings.head_dtype)
+    solver = rls.memory(width, devices.round_up(classes, CLASS_STEP), settings.head_dtype)
     buffer = 4 * dim * settings.width * jax.device_count()
     searching = ridge.memory(first_rows, width) if isinstance(settings.ridge, str) else 0
     saving = rls.memory(width, classes, settings.head_dtype)  # Orbax writes from a copy.

@@ -1,22 +1,25 @@
-"""Nearest class mean, by cosine. Sums point the same way as means and add up over tasks."""
+"""Class means, and classifying by the cosine to them."""
 
 import numpy as np
 from jaxtyping import Float, Int
 
+from jaxcil.devices import pad_rows
 from jaxcil.heads.fusion import unit
 
-Sums = Float[np.ndarray, "classes dim"]
+Means = Float[np.ndarray, "classes dim"]
+Features = Float[np.ndarray, "rows dim"]
 
 
-def accumulate(
-    sums: Sums | None, features: Float[np.ndarray, "rows dim"], labels: Int[np.ndarray, " rows"], classes: int
-) -> Sums:
-    grown = np.zeros((classes, features.shape[1]))
-    if sums is not None:
-        grown[: len(sums)] = sums
-    np.add.at(grown, labels, features)
-    return grown
+def update(
+    means: Means | None, counts: Int[np.ndarray, " classes"], features: Features, labels: Int[np.ndarray, " rows"]
+) -> Means:
+    """The means after some more rows. `counts` holds every class's total, these rows included."""
+    before = np.zeros((0, features.shape[1])) if means is None else means.astype(np.float64)
+    before = pad_rows(before, len(counts))
+    change = np.zeros_like(before)
+    np.add.at(change, labels, features - before[labels])
+    return (before + change / counts[:, None]).astype(np.float32)
 
 
-def scores(sums: Sums, features: Float[np.ndarray, "rows dim"]) -> Float[np.ndarray, "rows classes"]:
-    return unit(features) @ unit(sums).T.astype(features.dtype)
+def scores(means: Means, features: Features) -> Float[np.ndarray, "rows classes"]:
+    return unit(features) @ unit(means).T

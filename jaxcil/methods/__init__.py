@@ -7,13 +7,14 @@ from typing import Any, TypeVar
 from jaxcil.errors import UsageError, suggest
 from jaxcil.methods.base import Method
 from jaxcil.methods.context import Context
+from jaxcil.methods.privilege import Privilege
 from jaxcil.methods.vila import Vila
 
 __all__ = ["Context", "Method", "create", "register"]
 
 MethodType = TypeVar("MethodType", bound=type[Method[Any]])
 
-_REGISTERED: dict[str, type[Method[Any]]] = {Vila.name: Vila}
+_REGISTERED: dict[str, type[Method[Any]]] = {Vila.name: Vila, Privilege.name: Privilege}
 
 
 def register(method: MethodType) -> MethodType:

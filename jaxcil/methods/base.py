@@ -15,6 +15,8 @@ from jaxcil.errors import suggest
 from jaxcil.methods.context import Context
 from jaxcil.settings import Settings
 
+DEFAULT_VIT = "timm/vit_base_patch16_224.augreg_in21k"
+
 State = TypeVar("State")
 CheckpointName = Annotated[str, pydantic.AfterValidator(canonical)]
 

@@ -45,7 +45,8 @@ class Context:
     checkpoints: Checkpoints
     cache: FeatureCache
     seed: int
-    classes: Sequence[str] = ()  # Every class so far, the current task's included, in order of arrival.
+    classes: Sequence[str]  # Every class so far, the current task's included, in order of arrival.
+    counts: Int[np.ndarray, " classes"]  # How many images each has had, likewise.
     total_classes: int | None = None  # Known in an experiment.
     total_tasks: int | None = None
     scratch: Scratch | None = None

@@ -14,27 +14,27 @@ from pydantic import Field
 
 from jaxcil.data import Example
 from jaxcil.devices import Need
-from jaxcil.encoders import footprint, prompts, running
-from jaxcil.encoders.image import ImageEncoder, PixelScale
+from jaxcil.encoders import footprint, prompts
+from jaxcil.encoders.image import ImageEncoder, InputSettings
 from jaxcil.encoders.text import TextEncoder
 from jaxcil.encoders.transformer import Additions
 from jaxcil.encoders.views import Resize
 from jaxcil.errors import UsageError
 from jaxcil.heads import analytic, fusion, means
-from jaxcil.methods.base import CheckpointName, Method, Workload
+from jaxcil.methods.base import DEFAULT_VIT, CheckpointName, Method, Workload
 from jaxcil.methods.context import Context
 from jaxcil.settings import OneOrMore
-from jaxcil.training import tuning
+from jaxcil.training import budget, tuning
 
 
 class VilaState(NamedTuple):
     additions: Additions | None
-    head: analytic.AnalyticHead | means.Sums
+    head: analytic.AnalyticHead | means.Means
     texts: Float[np.ndarray, "classes dim"] | None
     first_classes: Int[np.ndarray, ""]  # How many classes the first task had.
 
 
-class Vila(analytic.AnalyticSettings, tuning.TuningSettings, Method[VilaState]):
+class Vila(analytic.AnalyticSettings, tuning.TuningSettings, InputSettings, Method[VilaState]):
     name: ClassVar[str] = "vila"
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "authors": {
@@ -56,20 +56,12 @@ class Vila(analytic.AnalyticSettings, tuning.TuningSettings, Method[VilaState]):
     }
 
     encoders: OneOrMore[CheckpointName] = (
-        "timm/vit_base_patch16_224.augreg_in21k",
+        DEFAULT_VIT,
         "google/siglip-base-patch16-224",
     )
     """Hub names or folders. The first is tuned and the others stay frozen."""
-    image_size: int | None = Field(None, ge=1, le=2048)
-    """Side of every encoder's input, in pixels. By default each checkpoint's own."""
-    resize: Resize = "checkpoint"
-    """How the first encoder's input is cut out: as its checkpoint says, squashed, or the centre 7/8."""
     frozen_resize: Resize = "squash"
-    """The same for the other encoders."""
-    pixel_scale: PixelScale = "checkpoint"
-    """`unit` gives the first encoder pixels in [0, 1] in place of its own normalisation."""
-    dtype: running.Dtype = "auto"
-    """Precision of the encoders' products. `auto` is float32 on a CPU and bfloat16 elsewhere."""
+    """As `resize`, for the other encoders."""
     fit_view: Literal["evaluation", "augmented"] = "evaluation"
     """`augmented` fits the head on one random crop of each image for the first encoder."""
     dual_branch: bool = True
@@ -94,13 +86,12 @@ class Vila(analytic.AnalyticSettings, tuning.TuningSettings, Method[VilaState]):
     def learn(self, state: VilaState | None, examples: Sequence[Example], context: Context) -> VilaState:
         labels, classes = context.labels(examples), len(context.classes)
         additions = state.additions if state else self._tune(examples, labels, context)
-        crop_seed = context.seed if self.fit_view == "augmented" else None
-        features = self._features(examples, context, additions, crop_seed)
+        features = self._features(examples, context, additions, augmented=self.fit_view == "augmented")
         texts = self._texts(state.texts if state else None, context)
         # The head comes last because its update consumes the old state, and so nothing may fail after it.
         head: Any = state.head if state else None
         if self.head == "means":
-            head = means.accumulate(head, features, labels, classes)
+            head = means.update(head, context.counts, features, labels)
         else:
             head = head or analytic.init(self, features, labels, seed=context.seed, progress=context.progress)
             room = max(classes, context.total_classes or 0)
@@ -134,18 +125,15 @@ class Vila(analytic.AnalyticSettings, tuning.TuningSettings, Method[VilaState]):
         needs += footprint.memory(towers)
         if self.head == "rls":
             needs += analytic.memory(self, dim, workload.classes, workload.first_images)
-        return needs + (tuning.memory(self, branches[0].tower) if self.epochs else [])
+        return needs + (budget.memory(branches[0].tower, self.batch_size) if self.epochs else [])
 
     def summary(self, state: VilaState) -> dict[str, Any]:
         return {"ridge": float(state.head.solver.ridge)} if isinstance(state.head, analytic.AnalyticHead) else {}
 
     def _encoders(self, context: Context) -> list[ImageEncoder]:
-        shared: dict[str, Any] = {"image_size": self.image_size, "dtype": self.dtype}
         first, *others = (context.checkpoints[name] for name in self.encoders)
-        return [
-            ImageEncoder.of(first, resize=self.resize, pixel_scale=self.pixel_scale, **shared),
-            *(ImageEncoder.of(other, resize=self.frozen_resize, **shared) for other in others),
-        ]
+        frozen = InputSettings(image_size=self.image_size, resize=self.frozen_resize, dtype=self.dtype)
+        return [ImageEncoder.of(first, self), *(ImageEncoder.of(other, frozen) for other in others)]
 
     def _branches(self, context: Context) -> list[ImageEncoder]:
         return self._encoders(context)[: None if self.dual_branch else 1]
@@ -177,10 +165,11 @@ class Vila(analytic.AnalyticSettings, tuning.TuningSettings, Method[VilaState]):
         examples: Sequence[Example],
         context: Context,
         additions: Additions | None,
-        crop_seed: int | None = None,
+        augmented: bool = False,
     ) -> np.ndarray:
         first, *others = self._branches(context)
-        branches = [dataclasses.replace(first, additions=additions, crop_seed=crop_seed), *others]
+        draw = (tuning.AUGMENTATION, context.seed) if augmented else None
+        branches = [dataclasses.replace(first, additions=additions, draw=draw), *others]
         return fusion.join([context.features(branch, examples) for branch in branches], calibrate=self.ugc)
 
     def _texts(self, known: np.ndarray | None, context: Context) -> np.ndarray | None:

@@ -1,29 +1,26 @@
 """First-task tuning: train small additions to a frozen encoder through a throwaway linear head."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
-from typing import Any
 
-import jax
 import numpy as np
-import optax
 from jaxtyping import Array, PRNGKeyArray
 from pydantic import Field
 
-from jaxcil import devices
 from jaxcil.data import Example
 from jaxcil.devices import Tree
 from jaxcil.encoders import additions
 from jaxcil.encoders.image import ImageEncoder, Network
 from jaxcil.encoders.products import linear
-from jaxcil.encoders.running import batch_size
-from jaxcil.encoders.towers import ImageTower
 from jaxcil.encoders.transformer import Additions
+from jaxcil.encoders.views import Augmentation
 from jaxcil.progress import Progress, silent
 from jaxcil.settings import Settings
-from jaxcil.training import loop
+from jaxcil.training import budget, loop, losses
 from jaxcil.training.step import Optimizer, OptimizerName
 
+AUGMENTATION = Augmentation("crop", min_area=0.05)
 _FINAL_RATE = 1e-6
 
 
@@ -52,9 +49,9 @@ class CrossEntropy:
 
     network: Network
 
-    def terms(self, trained: Tree, frozen: Tree, pixels: Array, labels: Array, keys: PRNGKeyArray) -> Any:
+    def terms(self, trained: Tree, frozen: Tree, pixels: Array, labels: Array, keys: PRNGKeyArray) -> Array:
         logits = linear(trained["head"], self.network(frozen, trained["additions"], pixels, keys))
-        return optax.softmax_cross_entropy_with_integer_labels(logits, labels)[:, None]
+        return losses.cross_entropy(logits, labels)[:, None]
 
     def loss(self, means: Array) -> Array:
         return means[0]
@@ -83,24 +80,9 @@ def tune(
         Optimizer(settings.optimizer, settings.weight_decay),
         loop.cosine_rates(settings.epochs, settings.learning_rate, min(_FINAL_RATE, settings.learning_rate)),
         settings.batch_size,
-        _piece(settings, tower),
+        budget.piece(tower, settings.batch_size),
         seed,
     )
-    data = loop.TrainingSet(examples, labels, encoder.network.view.random)
+    data = loop.TrainingSet(examples, labels, functools.partial(encoder.network.view.random, AUGMENTATION))
     result = loop.train(CrossEntropy(encoder.network), trained, encoder.weights, data, plan, scratch, progress)
     return result["additions"]
-
-
-def memory(settings: TuningSettings, tower: ImageTower) -> list[devices.Need]:
-    activations = _piece(settings, tower) * jax.device_count() * tower.shape.depth * tower.block_bytes
-    waiting = 6 * settings.batch_size * 3 * tower.image_size**2
-    return [
-        devices.Need("training", activations, "lower `image_size` or `batch_size`"),
-        devices.Need("decoded images", waiting, "lower `batch_size`", on_host=True),
-    ]
-
-
-def _piece(settings: TuningSettings, tower: ImageTower) -> int:
-    # Training keeps every block's activations, so accelerators take a quarter of an encoding batch.
-    images = batch_size(tower.grid**2) // jax.device_count() // (1 if devices.on_cpu() else 4)
-    return max(1, min(images, -(-settings.batch_size // jax.device_count())))

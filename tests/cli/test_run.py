@@ -69,6 +69,16 @@ def test_a_run_stopped_at_every_stage_ends_like_an_unbroken_one(colours, small, 
     assert_same_outcome(tmp_path / "broken", tmp_path / "unbroken")
 
 
+def test_privilege_resumes_in_mid_epoch_and_in_a_later_task(colours, small_pkt, tmp_path):
+    few_shot = ("--method", "privilege", "--base", 2, "--ways", 2, "--shots", 3)
+    assert python("-m", "jaxcil", *arguments(colours, small_pkt, tmp_path / "unbroken", few_shot)).returncode == 0
+    command = arguments(colours, small_pkt, tmp_path / "broken", few_shot)
+    stop(command, "jaxcil.training.step.step", 5)
+    assert "continues after step 4" in stop(command, "jaxcil.training.step.step", 4)
+    assert "continues after step 1" in python("-m", "jaxcil", *command).stderr
+    assert_same_outcome(tmp_path / "broken", tmp_path / "unbroken")
+
+
 @pytest.mark.parametrize(
     ("extra", "status", "message"),
     [
@@ -76,7 +86,8 @@ def test_a_run_stopped_at_every_stage_ends_like_an_unbroken_one(colours, small, 
         (["--set", "epochs"], 2, "KEY=VALUE"),
         (["--seeds", "1,x"], 2, "seeds cannot be 'x'"),
         (["--data", "[bold]\x1b[2Jnowhere"], 2, "[bold]\\x1b[2Jnowhere does not exist"),
-        (["--data", "docs"], 1, "no class folders"),
+        (["--base", "2"], 2, "not both"),
+        (["--data", "tests/cli"], 1, "no class folders"),
         (["--out", "gs://bucket/run"], 2, "not a local path"),
     ],
 )
@@ -100,3 +111,10 @@ def test_bench_covers_every_combination():
     timings = json.loads(result.stdout)["timings"]
     assert [(timing["width"], timing["devices"]) for timing in timings] == [(64, 1), (64, 2), (600, 1), (600, 2)]
     assert timings[2]["peak_mib"] > 3 * 300**2 * 4 / 2**20
+
+
+def test_bench_pkt():
+    result = python("-m", "jaxcil", "bench", "pkt", "--batches=2", "--image-size=32", "--repeats=1", "--json")
+    (timing,) = json.loads(result.stdout)["timings"]
+    assert timing["batch"] == 2
+    assert timing["peak_mib"] > 4 * (85e6 + 3 * 14e6) / 2**20  # The weights, and the tuned blocks with their moments.

@@ -12,12 +12,13 @@ from safetensors.numpy import load_file, save_file
 from jaxcil.data import from_memory
 from jaxcil.encoders import additions, prompts
 from jaxcil.encoders.checkpoint import Checkpoint
-from jaxcil.encoders.image import ImageEncoder
 from jaxcil.encoders.text import TextEncoder
-from jaxcil.encoders.views import View
+from jaxcil.encoders.views import Augmentation, View
 from jaxcil.errors import JaxcilError
 from tests import tiny
-from tests.support import relative_error
+from tests.support import image_encoder, relative_error
+
+CROP = Augmentation("crop", 0.05)
 
 
 def encode(encoder, count=3):
@@ -59,7 +60,7 @@ def change_config(**values):
 def test_unusable_checkpoints_are_refused(vit, tmp_path, spoil, message):
     spoil(shutil.copytree(vit, tmp_path / "copy"))
     with pytest.raises(JaxcilError, match=message):
-        encode(ImageEncoder.of(Checkpoint(str(tmp_path / "copy"))))
+        encode(image_encoder(Checkpoint(str(tmp_path / "copy"))))
 
 
 def test_a_missing_folder_is_not_looked_for_on_the_hub(tmp_path):
@@ -77,29 +78,36 @@ def test_text_needs_a_tower_and_a_tokenizer(vit, clip, tmp_path):
 
 def test_the_key_changes_with_whatever_changes_the_features(vit, tmp_path):
     checkpoint = Checkpoint(vit)
-    plain = ImageEncoder.of(checkpoint)
-    options = [{"image_size": 48}, {"resize": "squash"}, {"pixel_scale": "unit"}, {"dtype": "bfloat16"}]
+    plain = image_encoder(checkpoint)
+    options = [
+        {"image_size": 48},
+        {"resize": "squash"},
+        {"pixel_scale": "unit"},
+        {"pixel_scale": "cifar"},
+        {"interpolation": "bilinear"},
+        {"dtype": "bfloat16"},
+    ]
     prompted = [additions.init("prompt", plain.tower.shape, 2, np.random.default_rng(seed)) for seed in (0, 1)]
     encoders = [
         plain,
-        ImageEncoder.of(Checkpoint(tiny.write_vit(tmp_path / "other", seed=5))),
-        *(ImageEncoder.of(checkpoint, **option) for option in options),
+        image_encoder(Checkpoint(tiny.write_vit(tmp_path / "other", seed=5))),
+        *(image_encoder(checkpoint, **option) for option in options),
         *(dataclasses.replace(plain, additions=tokens) for tokens in prompted),
-        *(dataclasses.replace(plain, crop_seed=seed) for seed in (0, 1)),
+        *(dataclasses.replace(plain, draw=(CROP, seed)) for seed in (0, 1)),
     ]
     assert len({encoder.key for encoder in encoders}) == len({encode(e).tobytes() for e in encoders}) == len(encoders)
-    assert ImageEncoder.of(Checkpoint(str(shutil.copytree(vit, tmp_path / "moved")))).key == plain.key
+    assert image_encoder(Checkpoint(str(shutil.copytree(vit, tmp_path / "moved")))).key == plain.key
 
 
 def test_bfloat16_is_close_and_batch_mates_do_not_matter(vit):
-    exact = encode(ImageEncoder.of(Checkpoint(vit), dtype="float32"), 70)
-    assert relative_error(encode(ImageEncoder.of(Checkpoint(vit), dtype="bfloat16"), 70), exact) < 0.03
-    assert relative_error(encode(ImageEncoder.of(Checkpoint(vit), dtype="float32"), 1), exact[:1]) < 1e-6
+    exact = encode(image_encoder(Checkpoint(vit), dtype="float32"), 70)
+    assert relative_error(encode(image_encoder(Checkpoint(vit), dtype="bfloat16"), 70), exact) < 0.03
+    assert relative_error(encode(image_encoder(Checkpoint(vit), dtype="float32"), 1), exact[:1]) < 1e-6
 
 
 @pytest.mark.parametrize("tuning", ["adapter", "lora"])
 def test_fresh_additions_change_nothing(vit, tuning):
-    plain = ImageEncoder.of(Checkpoint(vit))
+    plain = image_encoder(Checkpoint(vit))
     fresh = additions.init(tuning, plain.tower.shape, 4, np.random.default_rng(0))
     np.testing.assert_allclose(encode(dataclasses.replace(plain, additions=fresh)), encode(plain), atol=1e-5)
 
@@ -108,7 +116,7 @@ def test_fresh_additions_change_nothing(vit, tuning):
 def test_every_view_of_any_picture_lies_inside_it(width, height, turn, seed):
     picture = Image.new("RGB", (height, width) if turn else (width, height), (200, 200, 200))
     view = View(24, 27, (), ())
-    for pixels in (view.fixed(picture), view.random(picture, np.random.default_rng(seed))):
+    for pixels in (view.fixed(picture), view.random(CROP, picture, np.random.default_rng(seed))):
         np.testing.assert_array_equal(pixels, np.full((24, 24, 3), 200))
 
 
@@ -116,7 +124,7 @@ def test_random_views_cover_the_specified_areas_and_flip_half_the_time():
     ramp = np.arange(256, dtype=np.uint8)
     picture = Image.fromarray(np.stack([*np.meshgrid(ramp, ramp), np.zeros((256, 256), np.uint8)], axis=-1))
     rng = np.random.default_rng(0)
-    views = np.array([View(128, None, (), ()).random(picture, rng) for _ in range(300)], float)
+    views = np.array([View(128, None, (), ()).random(CROP, picture, rng) for _ in range(300)], float)
     across, down = views[:, 0, -1, 0] - views[:, 0, 0, 0], views[:, -1, 0, 1] - views[:, 0, 0, 1]
     areas, aspects = np.abs(across) * down / 255**2, np.abs(across) / down
     assert 0.045 < areas.min() < 0.08 and areas.max() > 0.9

@@ -8,10 +8,9 @@ from PIL import Image
 
 from jaxcil.data import from_memory, open_source
 from jaxcil.encoders.checkpoint import Checkpoint
-from jaxcil.encoders.image import ImageEncoder
 from jaxcil.encoders.text import TextEncoder
 from tests import tiny
-from tests.support import relative_error
+from tests.support import image_encoder, relative_error
 
 torch = pytest.importorskip("torch")
 timm = pytest.importorskip("timm")
@@ -53,7 +52,7 @@ def shaken(model):
 
 
 def assert_images_match(name, pictures, expected, **options):
-    encoder = ImageEncoder.of(Checkpoint(str(name)), dtype="float32", **options)
+    encoder = image_encoder(Checkpoint(str(name)), dtype="float32", **options)
     assert relative_error(np.concatenate(list(encoder.encode(from_memory(pictures)))), expected) < TOLERANCE
 
 
@@ -107,6 +106,13 @@ def test_real_siglip(birds):
     assert_texts_match(name, model.text_model(ids).pooler_output)
 
 
+def test_real_bert(shared):
+    name = "google-bert/bert-base-cased"
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    tokens = tokenizer(TEXTS, padding=True, truncation=True, max_length=77, return_tensors="pt")
+    assert_texts_match(name, transformers.AutoModel.from_pretrained(name)(**tokens).pooler_output)
+
+
 def test_the_shared_features_are_reproduced_to_float16_precision(shared):
     stored = np.load(shared / "cifar100-features.npz")
     examples = open_source(shared / "cifar100").test.examples[:16]
@@ -114,8 +120,8 @@ def test_the_shared_features_are_reproduced_to_float16_precision(shared):
     vit, siglip = Checkpoint("timm/vit_base_patch16_224.augreg_in21k"), Checkpoint("google/siglip-base-patch16-224")
     texts = [f"a blurry photo of a {name}." for name in stored["names"][:8]]
     for batches, expected in [
-        (ImageEncoder.of(vit, resize="squash", dtype="float32").encode(examples), stored["test_vit"][:16]),
-        (ImageEncoder.of(siglip, dtype="float32").encode(examples), stored["test_siglip"][:16]),
+        (image_encoder(vit, resize="squash", dtype="float32").encode(examples), stored["test_vit"][:16]),
+        (image_encoder(siglip, dtype="float32").encode(examples), stored["test_siglip"][:16]),
         (TextEncoder(siglip, "float32").encode(texts), stored["text"][:8, 1]),
     ]:
         np.testing.assert_allclose(np.concatenate(list(batches)), expected.astype(float), rtol=2**-11, atol=1e-4)

@@ -29,6 +29,7 @@ def test_flags_beat_the_file_and_assignments_reach_both_levels(tmp_path):
     method = create("vila", experiment.settings)
     assert (method.epochs, method.encoders, method.templates) == (0, ("a/b", "c/d"), ("a {}, a bird: rare",))
     assert method.cse is False
+    assert read(tmp_path, CLEAN, {"base": 6, "ways": 2, "shots": 1}).protocol["tasks"] is None
 
 
 @pytest.mark.parametrize(
@@ -49,6 +50,6 @@ def test_bad_files_are_explained(tmp_path, content, message):
 
 
 def test_the_shipped_configurations_are_valid():
-    experiments = [build(path, {}, []) for path in (ROOT / "configs").glob("*.yaml")]
+    experiments = [build(path, {"data": "photos"}, []) for path in (ROOT / "configs").glob("*.yaml")]
     assert experiments
     assert all(create(experiment.method, experiment.settings).preset for experiment in experiments)

@@ -64,7 +64,7 @@ def test_a_finished_run_is_left_alone_and_another_experiment_is_refused(experime
 def test_a_wrong_setting_can_be_corrected_in_place(experiment, tmp_path):
     with pytest.raises(JaxcilError, match="Raise `ridge`"):
         loop.run(experiment.model_copy(update={"settings": experiment.settings | {"ridge": 1e-9}}), tmp_path)
-    assert loop.run(experiment, tmp_path).last == 100
+    assert loop.run(experiment, tmp_path).headline["last"] == 100
 
 
 def test_a_source_without_splits_records_its_own(experiment, colours, tmp_path):
@@ -86,3 +86,11 @@ def test_foreign_files_and_busy_folders_are_respected(experiment, tmp_path):
     assert (tmp_path / "results.json").read_text() == '{"mine": 1}'
     with filelock.FileLock(tmp_path / ".lock"), pytest.raises(JaxcilError, match="Another run"):
         loop.run(experiment, tmp_path)
+
+
+def test_vila_under_the_few_shot_protocol_measured_at_the_ends(experiment, tmp_path):
+    few_shot = {"tasks": None, "base": 2, "ways": 2, "shots": 3, "evaluate": "ends"}
+    loop.run(experiment.model_copy(update=few_shot), tmp_path)
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert results["runs"][0]["accuracy"] == [100, None, 100]
+    assert (results["average"], results["harmonic_mean"], results["split"]["train_images"]) == (None, 100, 32)

@@ -7,12 +7,11 @@ import pytest
 from jaxcil import Classifier
 from jaxcil.data import open_source
 from jaxcil.encoders.checkpoint import Checkpoint
-from jaxcil.encoders.image import ImageEncoder
 from jaxcil.encoders.text import TextEncoder
 from jaxcil.errors import UsageError
 from jaxcil.methods import create
 from tests.heads.test_rls import joint_ridge
-from tests.support import compilations, on_devices
+from tests.support import compilations, image_encoder, on_devices
 
 TASKS = [["green", "red", "white"], ["black"], ["dark_blue", "yellow"]]
 NAMES = [name for task in TASKS for name in task]
@@ -49,8 +48,8 @@ def unit(vectors):
 def test_scores_follow_the_specification(colours, small, vit, clip, switches):
     """Sections 4 to 6 as one joint solve in NumPy, given the model's buffer and adapters."""
     model, dataset = learned(colours, small | {"ridge": 0.5, "top_k": 2, "templates": ["a {}.", "{} art!"]} | switches)
-    adapted = dataclasses.replace(ImageEncoder.of(Checkpoint(vit)), additions=model.state.additions)
-    universal = ImageEncoder.of(Checkpoint(clip), resize="squash")
+    adapted = dataclasses.replace(image_encoder(Checkpoint(vit)), additions=model.state.additions)
+    universal = image_encoder(Checkpoint(clip), resize="squash")
 
     def joined(examples):
         parts = [encode(adapted, examples), encode(universal, examples)][
@@ -104,7 +103,7 @@ def test_the_clip_tower_can_be_tuned_while_cse_reads_its_frozen_copy(colours, sm
     model, dataset = learned(colours, small | {"encoders": clip, "top_k": 6, "text_weight": 1.0})
     scores = model.scores(dataset.test.examples)
     model.method = model.method.model_copy(update={"cse": False})
-    cosines = unit(encode(ImageEncoder.of(Checkpoint(clip)), dataset.test.examples)) @ model.state.texts.T
+    cosines = unit(encode(image_encoder(Checkpoint(clip)), dataset.test.examples)) @ model.state.texts.T
     np.testing.assert_allclose(scores - model.scores(dataset.test.examples), cosines, atol=1e-5)
     assert np.abs(model.state.additions["block_0"]["adapter"]["up"]["weight"]).max() > 0
 

@@ -10,10 +10,9 @@ from safetensors.numpy import load_file
 
 from jaxcil.encoders import additions
 from jaxcil.encoders.checkpoint import Checkpoint
-from jaxcil.encoders.image import ImageEncoder
 from jaxcil.training import loop, tuning
 from jaxcil.training import step as steps
-from tests.support import relative_error
+from tests.support import image_encoder, relative_error
 
 torch = pytest.importorskip("torch")
 timm = pytest.importorskip("timm")
@@ -71,7 +70,7 @@ def dropout_masks():
 
 
 def setup(vit, kind):
-    encoder, rng = ImageEncoder.of(Checkpoint(vit), dtype="float32"), np.random.default_rng(1)
+    encoder, rng = image_encoder(Checkpoint(vit), dtype="float32"), np.random.default_rng(1)
     trained = {
         "additions": additions.init(kind, encoder.tower.shape, 4, rng),
         "head": {"weight": np.zeros((3, 32)), "bias": np.zeros(3)},

@@ -25,7 +25,7 @@ class TextLayout(NamedTuple):
 
 
 class Layout(NamedTuple):
-    image: ImageLayout
+    image: ImageLayout | None
     text: TextLayout | None = None
 
 

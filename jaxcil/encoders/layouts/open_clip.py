@@ -64,7 +64,7 @@ def read(config: dict[str, Any]) -> Layout:
         projection=model["embed_dim"],
     )
     text_shape = shape(text, text["heads"], causal=True)
-    text_tower = TextTower(text_shape, text["vocab_size"], text["context_length"], model["embed_dim"])
+    text_tower = TextTower(text_shape, text["vocab_size"], text["context_length"], model["embed_dim"], "clip")
     not_image = ["logit_scale", *(name.partition(".")[0] for name in _TEXT_NAMES)]
     view = _view(config.get("preprocess_cfg", {}), image_tower.image_size)
     return Layout(

@@ -1,8 +1,9 @@
-"""ViT, DINOv2, CLIP and SigLIP as transformers saves them.
+"""ViT, DINOv2, CLIP, SigLIP and BERT as transformers saves them.
 
 Its files omit values that equal its defaults, so each family repeats those defaults here.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from PIL import Image
@@ -96,12 +97,46 @@ _CLIP_TEXT = Table(
     unused=["vision_", "visual_", "logit_", "text_model.embeddings.position_ids"],
 )
 
+_BERT = Table(
+    {
+        "embeddings.word_embeddings.weight": "words",
+        "embeddings.position_embeddings.weight": "positions",
+        "embeddings.token_type_embeddings.weight": "segments",
+        "embeddings.LayerNorm": "input_norm",
+        "pooler.dense": "projection",
+        **block_names(
+            "encoder.layer",
+            {
+                **{f"attention.self.{role}": f"attention.{role}" for role in ("query", "key", "value")},
+                "attention.output.dense": "attention.out",
+                "attention.output.LayerNorm": "attention_norm",
+                "intermediate.dense": "mlp.up",
+                "output.dense": "mlp.down",
+                "output.LayerNorm": "mlp_norm",
+            },
+        ),
+    },
+    unused=["cls.", "classifier.", "embeddings.position_ids"],
+    prefix="bert.",
+)
 
-def read(config: Config, processor: Config) -> Layout:
+
+def read(config: Config, processor: Callable[[], Config]) -> Layout:
+    """`processor` reads the image processor's configuration, which only image models have."""
     families = {"vit": _vit, "dinov2": _dinov2, "clip": _clip, "siglip": _siglip}
+    if config["model_type"] == "bert":
+        return _bert(config)
     if config["model_type"] not in families:
         raise UnsupportedError(f"the transformers model type {config['model_type']}")
-    return families[config["model_type"]](config, processor)
+    return families[config["model_type"]](config, processor())
+
+
+def _bert(config: Config) -> Layout:
+    config = _BASE | {"layer_norm_eps": 1e-12, "vocab_size": 30522, "max_position_embeddings": 512} | config
+    if config.get("is_decoder"):
+        raise UnsupportedError("BERT as a decoder")
+    sizes = config["vocab_size"], config["max_position_embeddings"], config["hidden_size"]
+    return Layout(None, TextLayout(TextTower(_shape(config), *sizes, "bert"), _BERT))
 
 
 def _vit(config: Config, processor: Config) -> Layout:
@@ -131,7 +166,7 @@ def _clip(config: Config, processor: Config) -> Layout:
     vocabulary, length = text.get("vocab_size", 49408), text.get("max_position_embeddings", 77)
     return Layout(
         ImageLayout(image_tower, _CLIP_IMAGE, _view(_CROP, processor), antialias=False),
-        TextLayout(TextTower(_shape(text, causal=True), vocabulary, length, dim), _CLIP_TEXT),
+        TextLayout(TextTower(_shape(text, causal=True), vocabulary, length, dim, "clip"), _CLIP_TEXT),
     )
 
 
@@ -142,7 +177,7 @@ def _siglip(config: Config, processor: Config) -> Layout:
     dim = text.get("projection_size") or text["hidden_size"]
     return Layout(
         ImageLayout(_image_tower(vision, pooling="attention"), _CLIP_IMAGE, _view(_SQUASH, processor), antialias=False),
-        TextLayout(TextTower(_shape(text), vocabulary, length, dim, projection_bias=True), _CLIP_TEXT, str.lower),
+        TextLayout(TextTower(_shape(text), vocabulary, length, dim, "siglip"), _CLIP_TEXT, str.lower),
     )
 
 

@@ -1,0 +1,253 @@
+"""PriViLege: Pre-trained Vision and Language Transformers Are Few-Shot Incremental Learners (arXiv 2404.02117).
+
+On a large first task, tune the first blocks and a few prompts, then classify by class means. Each later
+task adds its means and takes a few small steps on the two prompt tokens and the classifier.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+import jax
+import numpy as np
+import pydantic
+from jaxtyping import Float
+from pydantic import Field
+
+from jaxcil import devices
+from jaxcil.data import Example
+from jaxcil.devices import Need, Tree
+from jaxcil.encoders import footprint, pkt, prompts
+from jaxcil.encoders.additions import uniform
+from jaxcil.encoders.checkpoint import shapes
+from jaxcil.encoders.image import ImageEncoder, InputSettings
+from jaxcil.encoders.text import TextEncoder
+from jaxcil.encoders.views import Augmentation
+from jaxcil.errors import UsageError
+from jaxcil.heads import CLASS_STEP, means
+from jaxcil.methods.base import DEFAULT_VIT, CheckpointName, Method, Workload
+from jaxcil.methods.context import Context
+from jaxcil.settings import OneOrMore
+from jaxcil.training import budget, loop
+from jaxcil.training.pkt import COSINE_SCALE, Fixed, PktObjective
+from jaxcil.training.step import Optimizer
+
+Table = Float[np.ndarray, "classes dim"]
+
+_BERT = "google-bert/bert-base-cased"
+
+
+class PrivilegeState(NamedTuple):
+    additions: dict[str, Tree]  # As `encoders.pkt` lists them.
+    classifier: Table  # Phi
+    prototypes: Table  # Psi, which serves the auxiliary losses alone.
+    texts: Table  # w
+
+
+class Privilege(InputSettings, Method[PrivilegeState]):
+    name: ClassVar[str] = "privilege"
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "authors": {
+            "alpha": 0.1,
+            "beta": 0.1,
+            "gamma": 0.2,
+            "names": "verbatim",
+            "resize": "crop",
+            "interpolation": "bilinear",
+            "pixel_scale": "imagenet",
+        },
+        "paper": {"base_classifier": "prototypes", "zero_true_logit": False, "divergence": "paper"},
+    }
+
+    encoders: OneOrMore[CheckpointName] = Field((DEFAULT_VIT,), max_length=1)
+    """One Hub name or folder. A CLIP or SigLIP checkpoint gives the CLIP variant."""
+    text_encoder: CheckpointName | None = None
+    """The source of the distillation targets. By default the encoder's own text tower, or else BERT."""
+    templates: OneOrMore[prompts.Template] = ("a photo of {}",)
+    """Sentences with `{}` for the class name. Their features are averaged."""
+    names: Literal["readable", "verbatim", "shuffled"] = "readable"
+    """`verbatim` keeps underscores and numbering. `shuffled` is a control: each task's names change places."""
+
+    tuned_blocks: int = Field(2, ge=0)
+    """How many of the first blocks the first task trains."""
+    prompt_blocks: int = Field(2, ge=0)
+    """How many of the first blocks get a B-Prompt and modulation."""
+    b_prompt: bool = True
+    """Without it, the modulation alone is the extra key and value."""
+    vl_prompt: bool = True
+    """The vision and language tokens. Without them, `alpha` and `beta` must be 0."""
+    modulation: pkt.Modulation = "both"
+    """`specific` or `generic` modulates both the key and the value with that one."""
+    finetune: bool = False
+    """Train every weight of the encoder in every task, whatever `tuned_blocks` says."""
+
+    alpha: float = Field(0.5, ge=0)
+    """Weight of the entropy-based divergence loss, which only the first task uses."""
+    beta: float = Field(0.5, ge=0)
+    """Weight of semantic knowledge distillation."""
+    gamma: float = Field(0.1, ge=0)
+    """Weight of the language token's cross-entropy within distillation."""
+    zero_true_logit: bool = True
+    """Set the true class's logit to 0 before the divergence."""
+    divergence: Literal["authors", "paper"] = "authors"
+    """`authors`: KL(class token, vision token), and a ratio of batch means. `paper`: the reverse, per image."""
+    base_classifier: Literal["linear", "prototypes"] = "linear"
+    """What the first task's cross-entropy goes through: a fresh trained layer, or the fixed prototypes."""
+    prototypes: Literal["plain", "prompted"] = "plain"
+    """Whether the classifier's class means come from the encoder without its prompts or with them."""
+    logits: Literal["dot", "cosine"] = "dot"
+    """How features meet the classifier. Cosines are multiplied by 16."""
+
+    epochs: int = Field(5, ge=0, le=100_000)
+    """Passes over the first task."""
+    batch_size: int = Field(128, ge=1, le=65_536)
+    """Images per step of the first task, over all devices."""
+    augmentation: Literal["crop", "shift"] = "crop"
+    """For the first task: a random resized crop, or a shift of up to 4 pixels. Both also flip."""
+    incremental_epochs: int = Field(3, ge=0, le=100_000)
+    """Passes over each later task, without augmentation."""
+    incremental_batch_size: int = Field(128, ge=1, le=65_536)
+    """Images per step of the later tasks. Each of the paper's fits in one."""
+    learning_rate: float = Field(2e-4, gt=0)
+    """Adam's rate in each task's first epoch, which then falls along a cosine."""
+    weight_decay: float = Field(0.0, ge=0)
+    """Decoupled, as in AdamW."""
+
+    @pydantic.model_validator(mode="after")
+    def _losses_have_their_tokens(self) -> Self:
+        if not self.vl_prompt and (self.alpha or self.beta):
+            raise ValueError("Both extra losses need the VL-Prompt. With vl_prompt=false, set alpha=0 and beta=0.")
+        return self
+
+    def learn(self, state: PrivilegeState | None, examples: Sequence[Example], context: Context) -> PrivilegeState:
+        return self._increment(state, examples, context) if state else self._base(examples, context)
+
+    def scores(self, state: PrivilegeState, examples: Sequence[Example], context: Context) -> np.ndarray:
+        features = context.features(self._prompted(context, state.additions), examples)
+        if self.logits == "cosine":
+            return COSINE_SCALE * means.scores(state.classifier, features)
+        return features @ state.classifier.T
+
+    def restore(self, saved: Mapping[str, Any]) -> PrivilegeState:
+        return PrivilegeState(**saved)
+
+    def prepare(self, workload: Workload, context: Context) -> list[Need]:
+        encoder = self._pretrained(context)
+        if max(self.tuned_blocks, self.prompt_blocks) > (depth := encoder.tower.shape.depth):
+            raise UsageError(f"tuned_blocks and prompt_blocks cannot exceed the encoder's {depth} blocks.")
+        tuned = sum(leaf.size for leaf in jax.tree.leaves(self._tuned_part(shapes(encoder.tower))))
+        return [
+            *footprint.memory([encoder, self._text_encoder(context)] if self.beta else [encoder]),
+            *budget.memory(encoder.tower, max(self.batch_size, self.incremental_batch_size), tuned),
+            # The prompts move in every task, so each has features of its own.
+            Need("the features", 12 * encoder.tower.dim * workload.images, "use fewer images", on_host=True),
+        ]
+
+    def _base(self, examples: Sequence[Example], context: Context) -> PrivilegeState:
+        encoder, rng = self._pretrained(context), np.random.default_rng(context.seed)
+        augmentation = Augmentation(self.augmentation, min_area=0.08)
+        additions = pkt.init_prompts(
+            encoder.tower,
+            rng,
+            blocks=self.prompt_blocks,
+            vl_prompt=self.vl_prompt,
+            b_prompt=self.b_prompt,
+            modulation=self.modulation,
+        )
+        if tuned := self._tuned_part(encoder.checkpoint.convert(encoder.tower)):  # In float32, whatever `dtype` is.
+            additions["weights"] = tuned
+        labels, head = context.labels(examples), uniform(rng, (len(context.classes), encoder.tower.dim))
+        prototypes = np.zeros_like(head)
+        if self.alpha or (self.beta and self.gamma) or self.base_classifier == "prototypes":
+            augmented = dataclasses.replace(encoder, draw=(augmentation, context.seed))
+            prototypes = means.update(None, context.counts, context.features(augmented, examples), labels)
+        state = PrivilegeState(additions, head, prototypes, self._texts(head[:0], context))
+
+        view = functools.partial(encoder.network.view.random, augmentation)
+        state = self._train(state, loop.TrainingSet(examples, labels, view), context, first=True)
+        features = self._class_features(state.additions, examples, context)
+        return state._replace(classifier=means.update(None, context.counts, features, labels))
+
+    def _increment(self, state: PrivilegeState, examples: Sequence[Example], context: Context) -> PrivilegeState:
+        features, labels = self._class_features(state.additions, examples, context), context.labels(examples)
+        grown = PrivilegeState(
+            state.additions,
+            means.update(state.classifier, context.counts, features, labels),
+            means.update(state.prototypes, context.counts, features, labels),
+            self._texts(state.texts, context),
+        )
+        view = self._pretrained(context).network.view
+        return self._train(grown, loop.TrainingSet(examples, labels, lambda image, _: view.fixed(image)), context)
+
+    def _train(
+        self, state: PrivilegeState, data: loop.TrainingSet, context: Context, first: bool = False
+    ) -> PrivilegeState:
+        epochs, batch = (
+            (self.epochs, self.batch_size) if first else (self.incremental_epochs, self.incremental_batch_size)
+        )
+        encoder, classes = self._prompted(context, state.additions), len(context.classes)
+        assert isinstance(encoder.network, pkt.PktNetwork)
+        room = devices.round_up(max(classes, context.total_classes or 0), CLASS_STEP)
+        moving = state.additions.keys() if first or self.finetune else {"tokens"}
+        trained: Tree = {"additions": {name: part for name, part in state.additions.items() if name in moving}}
+        if not (first and self.base_classifier == "prototypes"):
+            trained["classifier"] = devices.pad_rows(state.classifier, room)
+        if not (epochs and jax.tree.leaves(trained)):
+            return state
+        resting = {name: part for name, part in state.additions.items() if name not in moving}
+        prototypes, texts, seen = (
+            devices.pad_rows(rows, room) for rows in (state.prototypes, state.texts, context.counts > 0)
+        )
+        frozen = Fixed(encoder.weights, resting, prototypes, texts, seen)
+        objective = PktObjective(
+            encoder.network,
+            self.alpha if first else 0.0,
+            self.beta,
+            self.gamma,
+            self.logits == "cosine",
+            self.zero_true_logit,
+            self.divergence,
+        )
+        optimizer, rates = Optimizer("adamw", self.weight_decay), loop.cosine_rates(epochs, self.learning_rate)
+        plan = loop.Plan(optimizer, rates, batch, budget.piece(encoder.tower, batch), context.seed)
+        trained = loop.train(objective, trained, frozen, data, plan, context.scratch, context.progress)
+        classifier = trained.get("classifier", state.classifier)[:classes]
+        return state._replace(additions=resting | trained["additions"], classifier=classifier)
+
+    def _pretrained(self, context: Context) -> ImageEncoder:
+        return ImageEncoder.of(context.checkpoints[self.encoders[0]], self)
+
+    def _prompted(self, context: Context, additions: Tree) -> ImageEncoder:
+        """Gives f, the feature that is classified."""
+        encoder = self._pretrained(context)
+        network = pkt.PktNetwork(encoder.tower, encoder.network.view, self.prompt_blocks)
+        return dataclasses.replace(encoder, network=network, additions=additions)
+
+    def _class_features(self, additions: Tree, examples: Sequence[Example], context: Context) -> np.ndarray:
+        """The features whose means stand for the classes: by default g, from the tuned blocks without prompts."""
+        if self.prototypes == "prompted":
+            return context.features(self._prompted(context, additions), examples)
+        tuned = {"weights": additions["weights"]} if "weights" in additions else None
+        return context.features(dataclasses.replace(self._pretrained(context), additions=tuned), examples)
+
+    def _tuned_part(self, weights: Tree) -> Tree:
+        return weights if self.finetune else {f"block_{at}": weights[f"block_{at}"] for at in range(self.tuned_blocks)}
+
+    def _text_encoder(self, context: Context) -> TextEncoder:
+        own = self.encoders[0] if context.checkpoints[self.encoders[0]].text else _BERT
+        return TextEncoder(context.checkpoints[self.text_encoder or own], self.dtype)
+
+    def _texts(self, known: Table, context: Context) -> Table:
+        """The table of distillation targets, with a row added for each new class."""
+        names, dim = list(context.classes[len(known) :]), known.shape[1]
+        if not (names and self.beta):
+            return devices.pad_rows(known, len(context.classes))
+        if self.names == "shuffled":  # A random cycle, so that no class keeps its name.
+            order = np.random.default_rng(context.seed).permutation(len(names))
+            names = [names[at] for at in np.roll(order, 1)[np.argsort(order)]]
+        sentences = prompts.prompts(names, self.templates, str if self.names == "verbatim" else prompts.readable)
+        features = context.text_features(self._text_encoder(context), sentences)
+        rows = features.reshape(len(names), len(self.templates), -1).mean(axis=1)
+        # The loss pairs coordinates one to one, so a ViT of another width takes evenly spaced ones.
+        return np.concatenate([known, rows[:, np.arange(dim) * rows.shape[1] // dim]])

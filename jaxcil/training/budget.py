@@ -1,0 +1,32 @@
+"""How much of a batch a device takes at once, and the memory that needs."""
+
+import jax
+
+from jaxcil import devices
+from jaxcil.encoders.running import batch_size as encoding_batch
+from jaxcil.encoders.towers import ImageTower
+
+_ACTIVATION_SHARE = 0.4  # Of an accelerator's memory. The rest is for weights, moments and the head.
+
+
+def piece(tower: ImageTower, batch_size: int) -> int:
+    """Images per device. A CPU is fastest with few, and an accelerator with as many as fit."""
+    if devices.on_cpu():
+        images = encoding_batch(tower.grid**2)
+    else:
+        images = int(_ACTIVATION_SHARE * devices.device_memory() / _bytes_per_image(tower))
+    return max(1, min(images // jax.device_count(), -(-batch_size // jax.device_count())))
+
+
+def memory(tower: ImageTower, batch_size: int, trained: int = 0) -> list[devices.Need]:
+    """`trained` counts the trained values, each of which has two moments and two gradients beside it."""
+    per_device = piece(tower, batch_size) * _bytes_per_image(tower) + 5 * 4 * trained
+    waiting = 6 * batch_size * 3 * tower.image_size**2
+    return [
+        devices.Need("training", per_device * jax.device_count(), "lower `image_size`, or choose smaller `encoders`"),
+        devices.Need("decoded images", waiting, "lower `batch_size`", on_host=True),
+    ]
+
+
+def _bytes_per_image(tower: ImageTower) -> int:
+    return tower.shape.depth * tower.block_bytes
