@@ -1,44 +1,37 @@
-"""A method together with what it has learned."""
+"""The model that users hold: it learns, forgets, predicts, and is saved."""
 
 import collections
+import dataclasses
+import functools
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
 
 import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxcil import devices, methods
-from jaxcil.data import Example, from_memory, open_source
-from jaxcil.errors import JaxcilError, UsageError, some
+from jaxcil import devices, methods, reconcile
+from jaxcil.data import Example, given
+from jaxcil.data.batches import batched
+from jaxcil.data.examples import class_name
+from jaxcil.data.screening import OnUnreadable, screened
+from jaxcil.errors import JaxcilError, UnreadableError, UsageError, some, suggest
+from jaxcil.learner import Learner
 from jaxcil.methods.base import Workload
 from jaxcil.methods.context import Checkpoints, Context
+from jaxcil.outcomes import Candidate, Change, Evaluation, Prediction
 from jaxcil.progress import Progress, silent
 from jaxcil.settings import Seed, Settings
-from jaxcil.store import snapshots
+from jaxcil.store import model as stored
 from jaxcil.store.features import FeatureCache
 from jaxcil.store.files import local_path
-from jaxcil.store.manifest import Manifest
-from jaxcil.training.loop import Scratch
 
 Source = str | os.PathLike[str]
+Images = Any  # Paths, Pillow images or uint8 arrays: one, or any number.
 
-
-class Candidate(NamedTuple):
-    label: str
-    score: float  # Higher is likelier. This is not a probability.
-
-
-class Prediction(NamedTuple):
-    label: str
-    top: list[Candidate]
-
-
-class Evaluation(NamedTuple):
-    accuracy: float  # In percent.
-    images: int
-    per_class: dict[str, float]
+_CHUNK = 256  # Predictions stream this many images at a time.
 
 
 class _Options(Settings):
@@ -46,141 +39,211 @@ class _Options(Settings):
 
 
 class Classifier:
-    """Learns classes task by task, keeping none of their images.
+    """Learns classes a few at a time, and keeps none of their images.
 
-    model = Classifier("vila", epochs=5)
-    model.learn("birds/january").learn("birds/february")
-    model.predict(["photo.jpg"])
+    An unreadable image stops any method before it changes anything, unless `on_unreadable` is given: that
+    is called with a message for each such image, and the rest go ahead.
     """
 
-    def __init__(self, method: str, *, seed: int = 1993, **settings: Any) -> None:
-        self.method = methods.create(method, settings)
+    def __init__(self, method: str = methods.DEFAULT, *, seed: int = 1993, **settings: Any) -> None:
         self.seed = _Options.parse({"seed": seed}).seed
-        self.classes: dict[str, int] = {}  # Name to image count, in order of arrival.
-        self.tasks = 0
-        self.state: Any = None
         self.progress: Progress = silent
         self.checkpoints = Checkpoints()
-        self.cache = FeatureCache()
-        self._totals: dict[str, Any] = {}
+        self.change = Change()
+        self._learner = Learner(methods.create(method, settings))
+        self._unread: Callable[[], Any] | None = None  # What only learning needs stays on disk until then.
+        self._revisions: dict[Path, str] = {}
 
-    def check(self, workload: Workload) -> None:
-        """Refuse now, before any work, a job that cannot run or would not fit in memory."""
-        devices.require_memory(self.method.prepare(workload, self._context(self.classes)))
+    @property
+    def method(self) -> methods.Method[Any]:
+        return self._learner.method
 
-    def announce(self, classes: int, tasks: int) -> None:
-        """Tell the method the totals of an experiment that has passed `check`."""
-        self._totals = {"total_classes": classes, "total_tasks": tasks}
+    @property
+    def classes(self) -> dict[str, int]:
+        """Name to image count, in the order of the score columns."""
+        return dict(self._learner.classes)
+
+    @property
+    def tasks(self) -> int:
+        return self._learner.tasks
+
+    @property
+    def state(self) -> Any:
+        return self._whole().state
 
     def learn(
         self,
-        images: Source | Iterable[Any],
+        images: Source | Images,
         labels: Iterable[object] | None = None,
         *,
-        scratch: Scratch | None = None,
+        names: Mapping[Any, str] | None = None,
+        on_unreadable: OnUnreadable | None = None,
     ) -> Self:
-        """Learn one task: a source's training split, or images with their labels. Classes may be new or known."""
-        examples = _labelled(images, labels, test=False)
-        self._require_whole()
-        counts = collections.Counter(self.classes)
-        counts.update(sorted(example.label for example in examples))
-        if self.state is None and not self._totals:
-            self.check(Workload(len(examples), len(examples), len(counts)))
-        self.state = self.method.learn(self.state, examples, self._context(counts, scratch))
-        self.classes, self.tasks = dict(counts), self.tasks + 1
+        """Learn a source's training split, or images with their labels. `names` gives classes readable names.
+
+        Only what is new is learned, and an image that now has another label is relabelled.
+        """
+        examples, before, base = given.labelled(images, labels), self._whole(), self.context()
+        readable = {class_name(key): str(name) for key, name in (names or {}).items()}
+        if readable and not readable.keys() & {*before.classes, *(example.label for example in examples)}:
+            raise UsageError(f"None of the names belongs to a class: they are for {some(list(readable))}.")
+        reconcile.report_shared([example for example in examples if not example.fault])
+
+        def work(examples: Sequence[Example]) -> tuple[Learner, Change]:
+            additions, removals, new, moved = reconcile.to_learn(before, examples)
+            if additions:
+                classes = len({*before.classes, *(example.label for example in additions)})
+                self.check(Workload(0 if before.tasks else len(additions), len(additions), classes))
+            elif not before.tasks:
+                raise JaxcilError("None of the images can be read, so there is nothing to learn.")
+            before.require_reversible(removals, base, "relabel", arriving=len(additions))
+            after = before.rename(readable, base)
+            after = (after.learn(additions, base) if additions else after).forget(removals, base)
+            return after, Change(new, moved, known=len({example.digest for example in examples}) - new - moved)
+
+        self._become(*screened(work, examples, on_unreadable))
         return self
 
-    def scores(self, images: Iterable[Any]) -> Float[np.ndarray, "images classes"]:
-        """A row per image (a path, a Pillow image or a uint8 array) and a column per class in `classes`."""
-        self._require_learned()
-        examples = _examples(images)
-        if not examples:
-            return np.zeros((0, len(self.classes)), np.float32)
-        return self.method.scores(self.state, examples, self._context(self.classes))
+    def learn_task(self, examples: Sequence[Example], base: Context) -> None:
+        """Learn examples exactly as they are, duplicates included, as an experiment does."""
+        self._become(self._whole().learn(examples, base), Change(learned=len(examples)))
 
-    def predict(self, images: Iterable[Any], top: int = 5) -> list[Prediction]:
+    def forget(self, images: Source | Images, labels: Iterable[object] | None = None) -> Self:
+        """Remove images exactly, as if they had never been learned. A class with no images left is gone."""
+        before, base = _learned(self._whole()), self.context()
+        examples = given.to_forget(images, labels)
+
+        def work(examples: Sequence[Example]) -> tuple[Learner, Change]:
+            removals = reconcile.to_forget(before, examples)
+            before.require_reversible(removals, base, "forget")
+            return before.forget(removals, base), Change(forgotten=len({each.example.digest for each in removals}))
+
+        self._become(*screened(work, examples, None))
+        return self
+
+    def retire(self, *classes: object) -> Self:
+        """Never predict these classes again. Their images' effect on the others stays until they are forgotten."""
+        before, retired = _learned(self._whole()), {class_name(name) for name in classes}
+        if unknown := sorted(retired - before.classes.keys()):
+            raise UsageError(f"The model has no class {unknown[0]!r}. {suggest(unknown[0], before.classes)}")
+        self._become(before.keep_classes(np.array([name not in retired for name in before.classes])), Change())
+        return self
+
+    def predict(self, images: Images, top: int = 5, *, on_unreadable: OnUnreadable | None = None) -> list[Prediction]:
+        """A prediction for each image, in order. A folder stands for all the images under it."""
+        faults: list[str] = []
+        predictions = list(self.stream(images, top, on_unreadable=on_unreadable or faults.append))
+        if faults:
+            raise UnreadableError(*faults)
+        return predictions
+
+    def stream(
+        self, images: Images, top: int = 5, *, on_unreadable: OnUnreadable | None = None
+    ) -> Iterator[Prediction]:
+        """As `predict`, for any number of images in constant memory. Nothing is written to disk."""
+        _learned(self._learner)
         if top < 1:
             raise UsageError(f"top must be at least 1, not {top}.")
-        names = list(self.classes)
-        ranked = (
-            [Candidate(names[column], float(row[column])) for column in np.argsort(-row, kind="stable")[:top]]
-            for row in self.scores(images)
-        )
-        return [Prediction(candidates[0].label, candidates) for candidates in ranked]
+        for chunk in batched(given.stream(images), _CHUNK):
+            base = dataclasses.replace(self.context(), cache=FeatureCache(on_disk=False), progress=silent)
+            yield from screened(functools.partial(self._predict, top=top, base=base), chunk, on_unreadable)
 
-    def evaluate(self, images: Source | Iterable[Any], labels: Iterable[object] | None = None) -> Evaluation:
-        """Score a source's test split (or all of it, if it has no splits), or images with their labels."""
-        self._require_learned()
-        examples = _labelled(images, labels, test=True)
-        if unknown := sorted({example.label for example in examples} - self.classes.keys()):
-            raise JaxcilError(f"The model has not learned {some(unknown)}. Learn those classes or leave them out.")
-        hits = collections.defaultdict(list)
-        for example, prediction in zip(examples, self.predict(examples, top=1), strict=True):
-            hits[example.label].append(prediction.label == example.label)
-        per_class = {name: 100 * sum(right) / len(right) for name, right in hits.items()}
-        return Evaluation(100 * sum(map(sum, hits.values())) / len(examples), len(examples), per_class)
+    def scores(self, images: Images, base: Context | None = None) -> Float[np.ndarray, "images classes"]:
+        """The method's own scores, with a column for each of `classes`."""
+        learner, examples = _learned(self._learner), given.from_memory(images)
+        if not examples:
+            return np.zeros((0, len(learner.classes)), np.float32)
+        return self.method.scores(learner.state, examples, learner.context(base or self.context()))
+
+    def evaluate(
+        self,
+        images: Source | Images,
+        labels: Iterable[object] | None = None,
+        *,
+        on_unreadable: OnUnreadable | None = None,
+    ) -> Evaluation:
+        """Score a source's test split (all of it, if it has no splits), or images with their labels."""
+        classes, base = _learned(self._learner).classes, self.context()
+        examples = given.labelled(images, labels, test=True)
+        unknown = dict(collections.Counter(example.label for example in examples if example.label not in classes))
+
+        def work(examples: Sequence[Example]) -> Evaluation:
+            if not examples:
+                others = f", only of {some(list(unknown))}" if unknown else ""
+                raise JaxcilError(f"There are no readable images of the model's classes{others}.")
+            return Evaluation.of([example.label for example in examples], self._predict(examples, 1, base), unknown)
+
+        return screened(work, [example for example in examples if example.label in classes], on_unreadable)
 
     def save(self, path: Source, *, keep: int = 1) -> None:
         """Write the model to a folder. A model already there stays whole until this one is."""
-        self._require_learned()
+        learner, folder = _learned(self._whole()), local_path(path).resolve()
         if keep < 1:
             raise UsageError(f"keep must be at least 1, not {keep}.")
-        manifest = Manifest(
+        manifest = stored.Manifest(
             method=self.method.name,
             settings=self.method.model_dump(mode="json"),
             seed=self.seed,
-            tasks=self.tasks,
-            classes=self.classes,
+            tasks=learner.tasks,
+            classes=dict(learner.classes),
+            names=dict(learner.names),
+            peak_images=learner.peak_images,
             checkpoints=self.checkpoints.identities,
+            summary=self.method.summary(learner.state),
         )
-        snapshots.save(local_path(path), self.state, manifest.model_dump(), keep)
+        stored.save(folder, manifest, learner.state, learner.ledger, keep=keep, replaces=self._revisions.get(folder))
+        self._revisions[folder] = manifest.revision
 
     @classmethod
     def load(cls, path: Source, *, checkpoints: Mapping[str, str] | None = None) -> Self:
         """Open a saved model. `checkpoints` maps the names it recorded to where those weights are now."""
-        snapshot = snapshots.latest(local_path(path))
-        if snapshot is None:
-            raise JaxcilError(f"{path} holds no jaxcil model. Give a folder that `save` or `jaxcil run` wrote.")
-        manifest = Manifest.read(snapshot)
+        manifest, scoring, complete = stored.load(path)
         model = cls(manifest.method, seed=manifest.seed, **manifest.settings)
-        model.classes, model.tasks = manifest.classes, manifest.tasks
         model.checkpoints = Checkpoints(manifest.checkpoints, checkpoints)
-        with snapshots.reading(snapshot):
-            model.state = model.method.restore(snapshots.read_arrays(snapshot))
+        known = manifest.model_dump(include={"classes", "names", "tasks", "peak_images"})
+        model._learner = Learner(model.method, model.method.restore(scoring), **known)
+        model._unread, model._revisions = complete, {local_path(path).resolve(): manifest.revision}
         return model
 
-    def _context(self, classes: Mapping[str, int], scratch: Scratch | None = None) -> Context:
-        return Context(
-            self.checkpoints,
-            self.cache,
-            self.seed,
-            tuple(classes),
-            np.array(list(classes.values())),
-            scratch=scratch,
-            progress=self.progress,
-            **self._totals,
+    def check(self, workload: Workload) -> None:
+        """Refuse now, before any work, a job that cannot run or would not fit in memory."""
+        devices.require_memory(self.method.prepare(workload, self.context()))
+
+    def context(self) -> Context:
+        """Surroundings for one job. The features that it computes stay in memory as long as it does."""
+        return Context(self.checkpoints, FeatureCache(), self.seed, progress=self.progress)
+
+    def _predict(self, examples: Sequence[Example], top: int, base: Context) -> list[Prediction]:
+        names, scores = list(self._learner.classes), self.scores(examples, base)
+        predictions = []
+        for example, row, confidences in zip(examples, scores, self.method.confidences(scores), strict=True):
+            best = [Candidate(names[at], float(confidences[at])) for at in np.argsort(-row, kind="stable")[:top]]
+            predictions.append(Prediction(example.name, *best[0], best))
+        return predictions
+
+    def _become(self, after: Learner, change: Change) -> None:
+        before, self._learner = self._learner, after
+        self.change = change._replace(
+            new_classes=[name for name in after.classes if name not in before.classes],
+            removed_classes=[name for name in before.classes if name not in after.classes],
+            renamed=after.names != before.names,
         )
 
-    def _require_learned(self) -> None:
-        if self.state is None:
-            raise UsageError("This model has learned nothing yet. Call `learn` first.")
-        self._require_whole()
-
-    def _require_whole(self) -> None:
-        if any(isinstance(leaf, jax.Array) and leaf.is_deleted() for leaf in jax.tree.leaves(self.state)):
-            raise JaxcilError("An earlier `learn` stopped halfway through its update. Load the saved model again.")
+    def _whole(self) -> Learner:
+        if self._unread:
+            arrays, ledger = self._unread()
+            self._learner = dataclasses.replace(self._learner, state=self.method.restore(arrays), ledger=ledger)
+            self._unread = None
+        return _intact(self._learner)
 
 
-def _examples(images: Any, labels: Iterable[object] | None = None) -> Sequence[Example]:
-    ready = isinstance(images, Sequence) and labels is None and all(isinstance(item, Example) for item in images)
-    return images if ready and not isinstance(images, str) else from_memory(images, labels)
+def _learned(learner: Learner) -> Learner:
+    if learner.state is None:
+        raise UsageError("This model has learned nothing yet. Call `learn` first.")
+    return _intact(learner)
 
 
-def _labelled(images: Any, labels: Iterable[object] | None, *, test: bool) -> Sequence[Example]:
-    if labels is None and isinstance(images, str | os.PathLike):
-        dataset = open_source(images)
-        return (dataset.test if test and dataset.test else dataset.train).examples
-    examples = _examples(images, labels)
-    if not examples or not all(example.label for example in examples):
-        raise UsageError("Give a source, or at least one image and a label for each.")
-    return examples
+def _intact(learner: Learner) -> Learner:
+    if any(isinstance(leaf, jax.Array) and leaf.is_deleted() for leaf in jax.tree.leaves(learner.state)):
+        raise JaxcilError("An earlier step stopped halfway through its update. Load the saved model again.")
+    return learner

@@ -12,11 +12,18 @@ class UsageError(JaxcilError, ValueError):
     """A wrong call: an unknown setting, a bad value, or arguments that contradict each other."""
 
 
+class UnreadableError(JaxcilError):
+    """Images that cannot be decoded. `args` holds a message for each."""
+
+    def __str__(self) -> str:
+        return "\n".join(self.args)
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence pointing to the known word nearest to `word`, or to all of them."""
     choices = sorted(known)
     nearest = difflib.get_close_matches(word, choices, n=1)
-    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(choices)}."
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {some(choices, 50)}."
 
 
 def some(items: Sequence[str], limit: int = 5) -> str:

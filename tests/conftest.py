@@ -46,6 +46,12 @@ def small(vit, clip):
 
 
 @pytest.fixture(scope="session")
+def frozen(vit, clip):
+    """The same for the default method."""
+    return {"encoders": [vit, clip], "width": 600, "ridge": 0.05}
+
+
+@pytest.fixture(scope="session")
 def small_pkt(tmp_path_factory):
     """PriViLege's settings at a size that runs in a moment. The third block stays frozen."""
     encoder = tiny.write_vit(tmp_path_factory.mktemp("deeper"), depth=3)

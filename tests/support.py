@@ -1,7 +1,9 @@
 """Helpers that several test modules share."""
 
 import contextlib
+import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -52,3 +54,33 @@ def compilations():
         yield events
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+# Runs the command line, but sends itself a signal as one function is about to be called for the nth time.
+KILLER = """
+import importlib, itertools, os, sys
+module, name, nth, number = sys.argv[1:5]
+del sys.argv[1:5]
+module, calls = importlib.import_module(module), itertools.count(1)
+original = getattr(module, name)
+
+def fatal(*arguments, **options):
+    if next(calls) == int(nth):
+        os.kill(os.getpid(), int(number))
+    return original(*arguments, **options)
+
+setattr(module, name, fatal)
+from jaxcil.cli import main
+main()
+"""
+
+
+def stop(command, function, nth, number=signal.SIGKILL):
+    result = python("-c", KILLER, *function.rsplit(".", 1), nth, int(number), *command)
+    assert result.returncode == (-number if number == signal.SIGKILL else 1), result.stderr
+    assert "Traceback" not in result.stderr
+    return result.stderr
+
+
+def set_flags(settings):
+    return [word for key, value in settings.items() for word in ("--set", f"{key}={json.dumps(value)}")]

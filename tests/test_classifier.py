@@ -4,48 +4,182 @@ from typing import ClassVar
 
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from PIL import Image
 
 import jaxcil
 from jaxcil import Classifier, JaxcilError
+from jaxcil.data import open_source
+from jaxcil.encoders.checkpoint import Checkpoint
+from jaxcil.encoders.towers import ImageTower
+from jaxcil.errors import UnreadableError
 from jaxcil.heads import rls
 from jaxcil.methods import Method
+from jaxcil.outcomes import Evaluation, Prediction
+from jaxcil.store import snapshots
 from tests import tiny
 from tests.support import python
 
 
 @pytest.fixture
-def model(colours, small):
-    return Classifier("vila", **small | {"epochs": 0}).learn(colours)
+def model(colours, frozen):
+    return Classifier(**frozen).learn(colours)
 
 
-def test_paths_pictures_and_arrays_give_the_same_prediction(model, colours):
+@pytest.fixture
+def photos(colours, tmp_path):
+    return shutil.copytree(colours / "train", tmp_path / "photos")
+
+
+def assert_alike(first, second, colours):
+    assert first.classes == second.classes
+    ours, theirs = (model.scores(colours / "test")[:, np.argsort(list(model.classes))] for model in (first, second))
+    np.testing.assert_allclose(ours, theirs, atol=1e-3)
+
+
+def test_every_form_of_an_image_gives_the_same_prediction(model, colours):
     path = colours / "test" / "green" / "0.png"
-    predictions = model.predict([path, str(path), Image.open(path), np.asarray(Image.open(path))], top=2)
-    assert predictions[0].label == predictions[0].top[0].label == "green"
-    assert len(predictions[0].top) == 2
-    assert all(prediction == predictions[0] for prediction in predictions)
+    forms = [path, str(path), Image.open(path), np.asarray(Image.open(path))]
+    predictions = model.predict(forms) + [model.predict(form)[0] for form in forms] + model.predict(path.parent)[:1]
+    first = predictions[0]
+    assert (first.path, first.label, first.top[0]) == (str(path), "green", ("green", first.confidence))
+    assert all(prediction[1:] == first[1:] for prediction in predictions)
+    assert sum(candidate.confidence for candidate in model.predict(path, top=99)[0].top) == pytest.approx(1)
     assert model.predict([]) == []
 
 
-def test_one_image_is_enough_and_classes_may_return(small):
+def test_one_image_is_enough_and_classes_are_matched_by_name(frozen):
     rng = np.random.default_rng(0)
     red, blue = (lambda name=name: tiny.picture(tiny.COLOURS[name], rng) for name in ("red", "dark_blue"))
-    model = Classifier("vila", **small | {"epochs": 0}).learn([red()], [7])
-    model.learn([blue(), red()], ["blue", 7])
-    assert model.classes == {"7": 2, "blue": 1}
-    assert model.evaluate([red(), blue(), blue()], [7, "blue", 7]) == (
-        pytest.approx(200 / 3),
-        3,
-        {"7": 50, "blue": 100},
-    )
-    with pytest.raises(JaxcilError, match="has not learned cyan"):
+    model = Classifier(**frozen).learn([red()], [7])
+    assert model.predict(blue())[0][1:3] == ("7", 1.0)
+    model.learn([blue()], ["синий"])
+    result = model.evaluate([blue(), red(), blue(), red()], ["синий", 7, 7, "cyan"])
+    assert (result.images, result.per_class, result.unknown) == (3, {"7": 50, "синий": 100}, {"cyan": 1})
+    assert result.confusions == [("7", "синий", 1)]
+    with pytest.raises(JaxcilError, match="only of cyan"):
         model.evaluate([red()], ["cyan"])
+
+
+def test_calibration_error_on_a_worked_example():
+    predictions = [Prediction("", "a", confidence, []) for confidence in (1.0, 1.0, 0.5, 0.5)]
+    assert Evaluation.of(["a", "b", "a", "a"], predictions, {}).calibration_error == (50 + 50) / 2
+
+
+@settings(max_examples=8, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(steps=st.lists(st.dictionaries(st.integers(1, 30), st.sampled_from(["a", "b", "c", None])), max_size=4))
+def test_any_history_equals_learning_its_outcome_at_once(colours, frozen, steps):
+    """Each step gives some images a label, or with None forgets them."""
+    examples = open_source(colours).train.examples[::-1][:31]
+    model, labels = Classifier(**frozen).learn(examples[:1], ["a"]), {0: "a"}
+    for step in steps:
+        if given := {at: label for at, label in step.items() if label}:
+            model.learn([examples[at] for at in given], given.values())
+        if gone := [at for at in step.keys() - given.keys() if at in labels]:
+            model.forget([examples[at] for at in gone])
+        labels = {at: label for at, label in (labels | step).items() if label}
+    assert_alike(model, Classifier(**frozen).learn([examples[at] for at in labels], labels.values()), colours)
+
+
+def test_a_folder_that_has_grown_and_been_tidied(photos, colours, frozen, caplog):
+    model = Classifier(**frozen).learn(photos)
+    assert not model.learn(photos).change.happened
+    shutil.copy(colours / "test" / "red" / "0.png", photos / "red" / "new.png")
+    shutil.copy(photos / "red" / "1.png", photos / "red" / "copy.png")
+    shutil.copy(photos / "red" / "2.png", photos / "green" / "both.png")
+    (photos / "white").rename(photos / "ivory")
+    assert model.learn(photos).change[:6] == (1, 11, 49, 0, ["ivory"], ["white"])
+    assert "both.png (green) and" in caplog.text
+    assert (model.classes["red"], model.classes["green"]) == (11, 11)
+    assert_alike(model, Classifier(**frozen).learn(photos), colours)
+    assert model.forget([photos / "green" / "both.png"], ["green"]).classes["red"] == 11
+
+
+def test_a_retired_class_is_gone_and_its_images_can_still_be_forgotten_or_learned(model, photos, colours, frozen):
+    before = model.scores(colours / "test")
+    with pytest.raises(JaxcilError, match="Did you mean 'green'"):
+        model.retire("gren")
+    with pytest.raises(JaxcilError, match="without any class"):
+        model.retire(*model.classes)
+    np.testing.assert_allclose(
+        model.retire("black", "red").scores(colours / "test"), before[:, [1, 2, 4, 5]], atol=1e-6
+    )
+    model.forget(photos / "black")
+    shutil.rmtree(photos / "black")
+    assert model.learn(photos).change.learned == 10
+    assert_alike(model, Classifier(**frozen).learn(photos), colours)
+
+
+def test_what_cannot_be_forgotten_exactly_is_refused(model, photos, colours, frozen, monkeypatch):
+    everything = sorted(photos.glob("*/*"))
+    with pytest.raises(JaxcilError, match=r"has not learned .*test.red.0\.png"):
+        model.forget([everything[0], colours / "test" / "red" / "0.png"])
+    with pytest.raises(JaxcilError, match="less than a tenth"):
+        model.forget(everything[1:])
+    with pytest.raises(JaxcilError, match="chose the ridge"):
+        Classifier(**frozen | {"ridge": "hold-out"}).learn(photos).forget(everything[0])
+    with monkeypatch.context() as patch:
+        patch.setattr("jaxcil.encoders.image.resolve_dtype", lambda dtype: "bfloat16")  # As on an accelerator.
+        for path in everything[::6]:
+            with pytest.raises(JaxcilError, match="differ from those that were learned"):
+                model.forget(path)
+    assert_alike(model, Classifier(**frozen).learn(photos), colours)
+
+
+def test_readable_names_can_come_early_or_late(colours, frozen, tmp_path):
+    names = {"red": "a rose", "later": "unused so far"}
+    early, late = Classifier(**frozen).learn(colours, names=names), Classifier(**frozen).learn(colours)
+    plain = late.state.texts
+    late.learn(colours, names=names).save(tmp_path)
+    np.testing.assert_array_equal(Classifier.load(tmp_path).state.texts, early.state.texts)
+    assert (plain != early.state.texts).any(axis=1).tolist() == [name == "red" for name in early.classes]
+    with pytest.raises(JaxcilError, match="None of the names"):
+        late.learn(colours, names={"rde": "a rose"})
+
+
+def test_unreadable_images_are_all_named_and_change_nothing_unless_skipped(model, colours, tmp_path):
+    good = colours / "test" / "red" / "0.png"
+    for name, length in (("half.png", 500), ("most.png", 900)):
+        (tmp_path / name).write_bytes(good.read_bytes()[:length])
+    images, before, faults = [tmp_path / "half.png", good, tmp_path / "most.png"], model.scores(good), []
+    for attempt in (lambda: model.learn(images, ["new"] * 3), lambda: model.predict(images)):
+        with pytest.raises(UnreadableError, match=r"(?s)half\.png.*most\.png"):
+            attempt()
+    np.testing.assert_array_equal(model.scores(good), before)
+    assert model.learn(images, ["new"] * 3, on_unreadable=faults.append).classes["new"] == 1
+    assert len(faults) == 2
+
+
+def test_predictions_stream(model, colours):
+    endless = iter(lambda: colours / "test" / "red" / "0.png", None)
+    assert next(model.stream(endless)).label == "red"
+
+
+def test_prediction_reads_neither_r_nor_the_text_tower(model, colours, tmp_path, monkeypatch):
+    model.save(tmp_path)
+    read, convert, touched = snapshots.Snapshot.read, Checkpoint.convert, []
+    monkeypatch.setattr(snapshots.Snapshot, "read", lambda self, part: touched.append(part) or read(self, part))
+    monkeypatch.setattr(Checkpoint, "convert", lambda self, tower: touched.append(type(tower)) or convert(self, tower))
+    assert Classifier.load(tmp_path).predict(colours / "test") == model.predict(colours / "test")
+    assert touched == ["scoring", ImageTower, ImageTower]
+    assert sum(file.stat().st_size for file in tmp_path.glob("*/scoring/**/*")) < 4 * 600 * (56 + 128) + 99_000
+
+
+def test_a_loaded_model_outlives_its_folder_and_never_undoes_another_save(model, colours, tmp_path):
+    model.save(tmp_path / "first")
+    one, other = Classifier.load(tmp_path / "first"), Classifier.load(tmp_path / "first")
+    one.learn(colours / "test").save(tmp_path / "first")
+    with pytest.raises(JaxcilError, match="has changed since"):
+        other.save(tmp_path / "first")
+    moved = Classifier.load((tmp_path / "first").rename(tmp_path / "second"))
+    shutil.rmtree(tmp_path / "second")
+    assert_alike(moved.forget(colours / "test"), other, colours)
 
 
 def test_other_weights_are_refused_and_moved_ones_are_accepted(colours, tmp_path):
     name = tiny.write_vit(tmp_path / "weights")
-    Classifier("vila", encoders=name, width=64, epochs=0).learn(colours).save(tmp_path / "model")
+    Classifier(encoders=name, width=600, ridge=0.01).learn(colours).save(tmp_path / "model")
     moved = str(shutil.copytree(name, tmp_path / "moved"))
     tiny.write_vit(tmp_path / "weights", seed=9)
     with pytest.raises(JaxcilError, match="other weights than this model learned with"):
@@ -53,34 +187,33 @@ def test_other_weights_are_refused_and_moved_ones_are_accepted(colours, tmp_path
     assert Classifier.load(tmp_path / "model", checkpoints={name: moved}).evaluate(colours).accuracy == 100
 
 
-def test_an_unreadable_image_leaves_the_model_as_it_was(model, colours, tmp_path):
-    good = colours / "test" / "red" / "0.png"
-    (tmp_path / "half.png").write_bytes(good.read_bytes()[:500])
-    before = model.scores([good])
-    with pytest.raises(JaxcilError, match=r"half\.png"):
-        model.learn([good, tmp_path / "half.png"], ["new", "new"])
-    np.testing.assert_array_equal(model.scores([good]), before)
-
-
-def test_a_failed_update_leaves_the_saved_model_as_it_was(model, colours, tmp_path):
+def test_a_failed_update_leaves_the_saved_model_as_it_was(model, colours, tmp_path, monkeypatch):
     model.save(tmp_path)
-    expected = model.evaluate(colours)
-    solver = model.state.head.solver
-    model.state = model.state._replace(
-        head=model.state.head._replace(solver=solver._replace(inv_gram=-solver.inv_gram))
-    )
-    with pytest.raises(rls.UpdateError):
-        model.learn(colours / "test")
+    expected, step = model.evaluate(colours), rls.step
+    monkeypatch.setattr(rls, "step", lambda *arguments, **options: step(*arguments, **options | {"sign": -1}))
+    with pytest.raises(rls.UpdateError):  # Removing rows that were never added cannot be factorised.
+        model.learn([np.full((8, 8), shade, np.uint8) for shade in range(99)], ["grey"] * 99)
     with pytest.raises(JaxcilError, match="Load the saved model again"):
         model.save(tmp_path)
     assert Classifier.load(tmp_path).evaluate(colours) == expected
 
 
-def test_damaged_newer_and_missing_models_are_explained(model, tmp_path):
+@pytest.mark.parametrize("part", ["scoring", "learning"])
+def test_one_flipped_bit_is_noticed(model, colours, tmp_path, part):
+    model.save(tmp_path)
+    largest = max(tmp_path.glob(f"*/{part}/**/*"), key=lambda path: path.stat().st_size)
+    content = bytearray(largest.read_bytes())
+    content[len(content) // 2] ^= 1
+    largest.write_bytes(content)
+    with pytest.raises(JaxcilError, match="snapshot-000001 is damaged"):
+        Classifier.load(tmp_path).learn(colours / "test")
+
+
+def test_incomplete_newer_and_missing_models_are_explained(model, tmp_path):
     with pytest.raises(JaxcilError, match="holds no jaxcil model"):
         Classifier.load(tmp_path)
     model.save(tmp_path)
-    shutil.rmtree(tmp_path / "snapshot-000001" / "arrays")
+    shutil.rmtree(tmp_path / "snapshot-000001" / "learning")
     with pytest.raises(JaxcilError, match="is damaged"):
         Classifier.load(tmp_path)
     (tmp_path / "snapshot-000001" / "manifest.json").write_text(json.dumps({"format": 99}))

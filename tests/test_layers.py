@@ -2,7 +2,20 @@ import ast
 
 from tests.support import ROOT
 
-LAYERS = ["cli", "experiments", "bench", "classifier", "methods", "training", "heads", "encoders", "data", "store"]
+LAYERS = [
+    "cli",
+    "experiments",
+    "bench",
+    "classifier",
+    "reconcile",
+    "learner",
+    "methods",
+    "training",
+    "heads",
+    "encoders",
+    "data",
+    "store",
+]
 
 
 def test_imports_point_down_the_layers_only():

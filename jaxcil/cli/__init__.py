@@ -2,16 +2,22 @@
 
 import signal
 import sys
+import warnings
 from typing import Annotated
 
 import typer
 
 import jaxcil
-from jaxcil.cli import bench, demo, run, terminal
+from jaxcil.cli import bench, demo, evaluate, forget, info, learn, predict, run, terminal
 from jaxcil.errors import JaxcilError, UsageError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo.demo)
+app.command()(learn.learn)
+app.command()(predict.predict)
+app.command("eval")(evaluate.evaluate)
+app.command()(info.info)
+app.command()(forget.forget)
 app.command()(run.run)
 app.add_typer(bench.app, name="bench")
 
@@ -33,6 +39,7 @@ def _root(
 
 def main() -> None:
     terminal.show_notices()
+    warnings.filterwarnings("ignore", module="PIL")  # About odd metadata. What matters is reported by name.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Stop as tidily as for Ctrl+C.
     try:
         app(prog_name="jaxcil")

@@ -10,12 +10,12 @@ import typer
 from typer import Option
 
 from jaxcil.cli import terminal
+from jaxcil.cli.options import AsJson
 from jaxcil.errors import UsageError
 
 app = typer.Typer(no_args_is_help=True, help="Measure throughput on this machine.")
 
 Repeats = Annotated[int, Option(min=1, metavar="N", help="Timings to take the median of.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 _MAX_SIMULATED_DEVICES = 64
 

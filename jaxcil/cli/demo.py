@@ -24,4 +24,4 @@ def demo(
         folder = local_path(out or temporary)
         results = loop.run(EXPERIMENT, folder, options, digits())
     terminal.show_results(results, folder if out else None)
-    terminal.say("For your own images: jaxcil run --data FOLDER --tasks 5 --out runs/first")
+    terminal.say("For your own images: jaxcil learn my.model FOLDER, then jaxcil predict my.model PHOTO")

@@ -7,6 +7,7 @@ import typer
 from typer import Option
 
 from jaxcil.cli import terminal
+from jaxcil.cli.options import Assignments
 
 
 def run(
@@ -15,15 +16,15 @@ def run(
         Path | None, typer.Argument(metavar="[CONFIG]", exists=True, dir_okay=False, help="A YAML file.")
     ] = None,
     data: Annotated[str | None, Option(metavar="SOURCE", help="Class folders, Parquet or tfds:NAME.")] = None,
-    method: Annotated[str | None, Option(metavar="NAME", help="vila or privilege.", show_default="vila")] = None,
+    method: Annotated[
+        str | None, Option(metavar="NAME", help="analytic, vila or privilege.", show_default="analytic")
+    ] = None,
     tasks: Annotated[int | None, Option(metavar="T", help="How many tasks.", show_default="10")] = None,
     base: Annotated[int | None, Option(metavar="B", help="Few-shot: classes in the first task.")] = None,
     ways: Annotated[int | None, Option(metavar="N", help="Few-shot: classes in each later task.")] = None,
     shots: Annotated[int | None, Option(metavar="K", help="Few-shot: images of each later class.")] = None,
     seeds: Annotated[str | None, Option(metavar="A,B", help="One run for each.", show_default="1993")] = None,
-    assignments: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated.")
-    ] = None,
+    assignments: Assignments = None,
     keep: Annotated[int, Option(min=1, metavar="N", help="How many tasks' models to keep.")] = 1,
     save_every: Annotated[float, Option(min=0, metavar="SECONDS", help="How often training is saved.")] = 60,
 ) -> None:

@@ -6,7 +6,7 @@ import logging
 import re
 import statistics
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,10 +15,12 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from jaxcil.errors import UnreadableError, some
 from jaxcil.progress import Advance
 
 if TYPE_CHECKING:
     from jaxcil.experiments.results import Results, Run
+    from jaxcil.outcomes import Change
 
 # Markup is off because paths and class names pass through here.
 out = Console(markup=False, highlight=False, emoji=False)
@@ -38,9 +40,14 @@ def say(message: str, style: str | None = None) -> None:
     err.print(_printable(message), style=style, soft_wrap=True)
 
 
-def complain(error: Exception) -> None:
+def complain(error: Exception, alternative: str = "") -> None:
     system = isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}."
-    say(f"Error: {system or error}", "red")
+    if isinstance(error, UnreadableError):
+        say(str(error))
+        count = _images(len(error.args))
+        say(f"Error: {count} cannot be used. Replace or remove what is named above{alternative}.", "red")
+    else:
+        say(f"Error: {system or error}", "red")
 
 
 def show_notices() -> None:
@@ -58,13 +65,33 @@ def progress(description: str, total: int, done: int = 0) -> contextlib.Abstract
     return (_bar if err.is_terminal else _lines)(_printable(description), total, done)
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[str]], title: str | None = None) -> Table:
-    result = Table(
-        *(Column(heading, justify="right") for heading in headings), title=title, box=box.SIMPLE_HEAD, pad_edge=False
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]], title: str | None = None, names: int = 0) -> Table:
+    """The first `names` columns hold text, and the others numbers."""
+    columns = (
+        Column(text, justify="left" if at < names else "right", overflow="fold") for at, text in enumerate(headings)
     )
+    result = Table(*columns, title=title, box=box.SIMPLE_HEAD, pad_edge=False)
     for row in rows:
-        result.add_row(*row)
+        result.add_row(*map(one_line, row))
     return result
+
+
+def one_line(text: str) -> str:
+    return _printable(text).replace("\n", "\\n")
+
+
+def show_change(change: "Change", classes: Mapping[str, int]) -> None:
+    parts = {
+        "Learned {}.": change.learned and _images(change.learned),
+        "Relabelled {}.": change.relabelled and _images(change.relabelled),
+        "Already knew {}.": change.known and _images(change.known),
+        "Forgot {}.": change.forgotten and _images(change.forgotten),
+        "New classes: {}.": some(change.new_classes),
+        "Removed classes: {}.": some(change.removed_classes),
+        "Stored the names.": change.renamed,
+    }
+    print(*(sentence.format(one_line(str(value))) for sentence, value in parts.items() if value))
+    print(f"The model has {_images(sum(classes.values()))} in {len(classes)} class{'es' * (len(classes) > 1)}.")
 
 
 def show_task(run: "Run") -> None:
@@ -88,9 +115,7 @@ def show_results(results: "Results", folder: Path | None) -> None:
     rows = [[labels[name], _figure([run.headline[name] for run in results.runs])] for name in order]
     rows.append(["Time", _clock(sum(run.seconds for run in results.runs))])
     seeds = f"seed {results.runs[0].seed}" if len(results.runs) == 1 else f"{len(results.runs)} seeds"
-    summary = table([results.method, seeds], rows)
-    summary.columns[0].justify = "left"
-    out.print(summary)
+    out.print(table([results.method, seeds], rows, names=1))
     if folder:
         say(f"The results, the plot and the model are in {folder}.")
 
@@ -131,6 +156,10 @@ def _figure(values: Sequence[float | None]) -> str:
     if not known:
         return "-"
     return f"{statistics.fmean(known):.2f}" + (f" +- {statistics.stdev(known):.2f}" if len(known) > 1 else "")
+
+
+def _images(count: int) -> str:
+    return "1 image" if count == 1 else f"{count} images"
 
 
 def _clock(seconds: float) -> str:

@@ -1,7 +1,7 @@
 """Labelled images from folders, Parquet files, tensorflow-datasets or memory, decoded only when needed."""
 
 from jaxcil.data.examples import Dataset, Example
-from jaxcil.data.memory import from_memory
+from jaxcil.data.given import from_memory
 from jaxcil.data.sources import open_source
 
 __all__ = ["Dataset", "Example", "from_memory", "open_source"]

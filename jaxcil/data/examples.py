@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from jaxcil.data.decode import decode
-from jaxcil.errors import JaxcilError, some
+from jaxcil.data.decode import decode, open_header
+from jaxcil.errors import JaxcilError, UnreadableError, some
 
 TEST_SPLITS = ("test", "validation", "valid", "val")
 
@@ -18,6 +18,7 @@ class Example(NamedTuple):
     label: str
     digest: bytes  # Identifies the image's content.
     load: Callable[[], Image.Image]  # Decodes it to RGB.
+    fault: str | None = None  # Why it cannot, if that is already known.
 
 
 class Split(NamedTuple):
@@ -36,12 +37,35 @@ def digest(content: bytes) -> bytes:
 
 def encoded(name: str, label: object, content: bytes, read: Callable[[], bytes]) -> Example:
     """An example for an image file's `content`, which is dropped now and `read` again when needed."""
-    return Example(name, class_name(label), digest(content), lambda: decode(read(), name))
+    try:
+        open_header(content, name)
+    except UnreadableError as error:
+        return unreadable(name, label, str(error))
+    identity = digest(content)
+
+    def load() -> Image.Image:
+        try:
+            again = read()
+        except OSError as error:
+            raise UnreadableError(f"{name} cannot be read: {error.strerror}.") from None
+        if digest(again) != identity:  # Its features would be cached as those of the old content.
+            raise UnreadableError(f"{name} changed while it was being read.")
+        return decode(again, name)
+
+    return Example(name, class_name(label), identity, load)
+
+
+def unreadable(name: str, label: object, fault: str) -> Example:
+    def load() -> Image.Image:
+        raise UnreadableError(fault)
+
+    return Example(name, class_name(label), digest(fault.encode(errors="replace")), load, fault)
 
 
 def class_name(label: object) -> str:
     """macOS stores accents decomposed and other systems composed; both spell one name."""
-    return unicodedata.normalize("NFC", str(label))
+    text = str(label).encode(errors="backslashreplace").decode()  # A folder's name need not be valid UTF-8.
+    return unicodedata.normalize("NFC", text)
 
 
 def numbered(examples: Sequence[Example], names: Iterable[object]) -> Split:

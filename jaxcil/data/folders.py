@@ -1,14 +1,15 @@
 """Folders with one subfolder of images per class."""
 
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Iterator
 from pathlib import Path
 
 from jaxcil.data.batches import ahead
-from jaxcil.data.decode import SUFFIXES, check_header
-from jaxcil.data.examples import Example, Split, class_name, encoded, numbered
-from jaxcil.errors import JaxcilError
+from jaxcil.data.decode import SUFFIXES
+from jaxcil.data.examples import Example, Split, class_name, encoded, numbered, unreadable
+from jaxcil.errors import JaxcilError, some
 
-_LISTED_FAULTS = 20
+_log = logging.getLogger(__name__)
 
 
 def read_folder(root: Path) -> Split:
@@ -17,16 +18,18 @@ def read_folder(root: Path) -> Split:
     files = [(path, folder.name) for folder in folders for path in files_under(folder, SUFFIXES)]
     if not files:
         raise JaxcilError(f"{root} has no class folders with images. Lay it out as {root / 'CLASS' / 'photo.jpg'}.")
-    return numbered(read_files(files), (folder.name for folder in folders))
+    if empty := sorted({folder.name for folder in folders} - {label for _, label in files}):
+        _log.warning("These folders in %s hold no images, and so are no classes: %s.", root, some(empty))
+    if loose := [path.name for path in _visible(root) if path.suffix.lower() in SUFFIXES and not path.is_dir()]:
+        _log.warning("These images in %s are in no class folder, and are left out: %s.", root, some(loose))
+    return numbered(list(ahead(lambda file: read_file(*file), files)), (folder.name for folder in folders))
 
 
-def read_files(files: Sequence[tuple[Path, object]]) -> list[Example]:
-    """An example for each path and label. All the files that are no images are reported together."""
-    outcomes = list(ahead(_read_file, files))
-    if faults := [outcome for outcome in outcomes if isinstance(outcome, str)]:
-        more = [f"So are {len(faults) - _LISTED_FAULTS} more."] if len(faults) > _LISTED_FAULTS else []
-        raise JaxcilError("\n".join(faults[:_LISTED_FAULTS] + more))
-    return [outcome for outcome in outcomes if isinstance(outcome, Example)]
+def read_file(path: Path, label: object) -> Example:
+    try:
+        return encoded(str(path), label, path.read_bytes(), path.absolute().read_bytes)
+    except OSError as error:
+        return unreadable(str(path), label, f"{path} cannot be read: {error.strerror}.")
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -47,15 +50,3 @@ def files_under(folder: Path, suffixes: frozenset[str], inside: frozenset[Path] 
 def _visible(folder: Path) -> list[Path]:
     litter = ("__MACOSX", "@eaDir", "__pycache__")
     return sorted(path for path in folder.iterdir() if not path.name.startswith(".") and path.name not in litter)
-
-
-def _read_file(file: tuple[Path, object]) -> Example | str:
-    path, label = file
-    try:
-        content = path.read_bytes()
-        check_header(content, str(path))
-    except OSError as error:
-        return f"{path} cannot be read: {error.strerror}."
-    except JaxcilError as error:
-        return str(error)
-    return encoded(str(path), label, content, path.absolute().read_bytes)

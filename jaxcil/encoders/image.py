@@ -66,7 +66,7 @@ class Network:
 class ImageEncoder:
     checkpoint: Checkpoint
     network: Network
-    dtype: str
+    dtype: Dtype
     additions: Additions | None = None
     draw: tuple[Augmentation, int] | None = None  # With its seed: each image gets one random view, always the same.
 

@@ -15,7 +15,7 @@ _CPU_TOKENS = 800
 _ACCELERATOR_TOKENS = 25_600
 
 
-def resolve_dtype(dtype: Dtype) -> str:
+def resolve_dtype(dtype: Dtype) -> Dtype:
     if dtype != "auto":
         return dtype
     return "float32" if devices.on_cpu() else "bfloat16"

@@ -1,14 +1,13 @@
 """What an experiment is, and reading it from YAML and the command line."""
 
-import re
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import pydantic
-import yaml
 from pydantic import Field
 
+from jaxcil import yaml_text
 from jaxcil.errors import UsageError
 from jaxcil.settings import OneOrMore, Seed, Settings
 
@@ -18,7 +17,7 @@ _PROTOCOLS = ({"tasks"}, {"base", "ways", "shots", "shot_lists"})
 class Experiment(Settings):
     data: str
     """Class folders, Parquet, a folder of splits, or `tfds:NAME`."""
-    method: str = "vila"
+    method: str = "analytic"
     """The method's name."""
     tasks: int | None = Field(None, ge=1)
     """How many tasks the classes are dealt into: 10, unless the few-shot protocol is chosen."""
@@ -79,50 +78,15 @@ def build(file: Path | None, options: Mapping[str, Any], assignments: Iterable[s
     settings = values.get("settings") or {}
     if not isinstance(settings, dict):
         raise UsageError(f"`settings` in {file} must hold indented `key: value` lines.")
-    for assignment in assignments:
-        key, equals, text = (part.strip() for part in assignment.partition("="))
-        if not (key and equals and text):
-            raise UsageError(f"--set takes KEY=VALUE, such as epochs=3, not {assignment!r}.")
-        (values if key in Experiment.model_fields and key != "settings" else settings)[key] = _value(key, text)
+    for key, value in yaml_text.assignments(assignments).items():
+        (values if key in Experiment.model_fields and key != "settings" else settings)[key] = value
     if "data" not in values:
         raise UsageError("No data given. Pass --data SOURCE, or a configuration file with `data:`.")
     return Experiment.parse(values | {"settings": settings})
 
 
 def _read(file: Path) -> dict[str, Any]:
-    values = _load(file.read_bytes(), str(file))
+    values = yaml_text.load(file.read_bytes(), str(file))
     if not isinstance(values, dict):
         raise UsageError(f"{file} must hold `key: value` lines, such as `data: photos`.")
     return values
-
-
-def _value(key: str, text: str) -> Any:
-    """Lists are written `[a, b]` or `a,b`. A template is a sentence, and so is neither YAML nor a list."""
-    if "{}" in text and not text.startswith(("[", '"', "'")):
-        return text
-    several = key in ("encoders", "seeds") and not text.startswith("[")
-    return _load(f"[{text}]" if several else text, f"The value of {key}")
-
-
-def _load(content: bytes | str, where: str) -> Any:
-    try:
-        return yaml.load(content, _Loader)
-    except yaml.YAMLError as error:
-        raise UsageError(f"{where} is not valid YAML: {' '.join(str(error).split())}") from None
-
-
-class _Loader(yaml.SafeLoader):
-    """Refuses repeated keys, and reads numbers in decimal: YAML 1.1 takes 010 for 8 and 1:30 for 90."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        keys = [key.value for key, _ in node.value]
-        for position, (key, _) in enumerate(node.value):
-            if key.value in keys[:position]:
-                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
-        return super().construct_mapping(node, deep)
-
-    def construct_decimal(self, node: yaml.ScalarNode) -> int | str:
-        return int(node.value) if re.fullmatch(r"[-+]?\d+(_\d+)*", node.value) else node.value
-
-
-_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)

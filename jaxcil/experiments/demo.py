@@ -12,6 +12,7 @@ _NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight"
 # The digits have 8 x 8 pixels, so a small input loses nothing and is four times as fast.
 EXPERIMENT = Experiment(
     data="scikit-learn's digits",
+    method="vila",
     tasks=5,
     train_per_class=40,
     test_per_class=20,

@@ -19,12 +19,13 @@ import numpy as np
 from jaxcil import devices
 from jaxcil.classifier import Classifier
 from jaxcil.data import Dataset, open_source
+from jaxcil.data.screening import require_openable
 from jaxcil.errors import JaxcilError, UsageError
 from jaxcil.experiments import metrics, plots
 from jaxcil.experiments.config import Experiment
 from jaxcil.experiments.results import Results, Run, SplitRecord, versions
 from jaxcil.experiments.tasks import Partition, Task, fingerprint, make_tasks, partition
-from jaxcil.methods import create
+from jaxcil.methods import Context, create
 from jaxcil.methods.base import Workload
 from jaxcil.progress import Progress, prefixed, silent
 from jaxcil.store import snapshots
@@ -50,22 +51,35 @@ def run(experiment: Experiment, out: Path, options: Options | None = None, datas
     method = create(experiment.method, experiment.settings)  # A misspelt setting should not wait for the data.
     images = partition(dataset or open_source(experiment.data), experiment)
     streams = [make_tasks(images, experiment, seed) for seed in experiment.seeds]
-    probe = Classifier(experiment.method, **method.model_dump())
-    probe.check(_workload(streams))
+    require_openable([example for tasks in streams for task in tasks for example in task.train + task.test])
+    probe, workload = Classifier(experiment.method, **method.model_dump()), _workload(streams)
+    probe.check(workload)
+    # The seeds share this context's weights and features.
+    shared = dataclasses.replace(probe.context(), total_classes=workload.classes, total_tasks=len(streams[0]))
     with _exclusive(out):
         results = _open_results(_describe(experiment, probe, images, streams), out)
         for record, tasks in zip(results.runs, streams, strict=True):
             if record.finished:
                 continue
-            model = _open_model(results, record, out)
-            model.checkpoints, model.cache = (
-                probe.checkpoints,
-                probe.cache,
-            )  # Seeds share weights and features.
-            model.announce(sum(len(task.classes) for task in tasks), len(tasks))
-            for _ in _learn_tasks(
-                model, tasks, record, _seed_folder(out, record), options, experiment.evaluate == "every"
-            ):
+            model, folder = _open_model(results, record, out), _seed_folder(out, record)
+            model.checkpoints = shared.checkpoints
+            for index in range(len(record.accuracy), len(tasks)):
+                context = dataclasses.replace(
+                    shared,
+                    seed=record.seed,
+                    progress=prefixed(options.progress, f"Task {index + 1}/{len(tasks)}"),
+                    scratch=Scratch(folder / "scratch" / f"task-{index + 1}", options.save_every),
+                )
+                started, computed = time.perf_counter(), context.cache.computed
+                if model.tasks == index:  # Otherwise it was saved, and the run stopped while measuring it.
+                    model.learn_task(tasks[index].train, context)
+                    model.save(folder / "model", keep=options.keep)
+                shutil.rmtree(folder / "scratch", ignore_errors=True)
+                measured = experiment.evaluate == "every" or index in (0, len(tasks) - 1)
+                record.record(_measure(model, tasks[: index + 1], context) if measured else None)
+                record.learned = model.method.summary(model.state)
+                record.encoded += context.cache.computed - computed
+                record.seconds += time.perf_counter() - started
                 results.write(out / "results.json")
                 options.after_task(record)
             del model  # The next seed needs its memory.
@@ -73,32 +87,11 @@ def run(experiment: Experiment, out: Path, options: Options | None = None, datas
     return results
 
 
-def _learn_tasks(
-    model: Classifier, tasks: Sequence[Task], record: Run, folder: Path, options: Options, measure_all: bool
-) -> Iterator[None]:
-    """Do the tasks that `record` lacks, yielding after each."""
-    for index in range(len(record.accuracy), len(tasks)):
-        started, computed = time.perf_counter(), model.cache.computed
-        model.progress = prefixed(options.progress, f"Task {index + 1}/{len(tasks)}")
-        if model.tasks == index:  # Otherwise it was saved, and the run stopped while measuring it.
-            model.learn(
-                tasks[index].train,
-                scratch=Scratch(folder / "scratch" / f"task-{index + 1}", options.save_every),
-            )
-            model.save(folder / "model", keep=options.keep)
-        shutil.rmtree(folder / "scratch", ignore_errors=True)
-        record.record(_measure(model, tasks[: index + 1]) if measure_all or index in (0, len(tasks) - 1) else None)
-        record.learned = model.method.summary(model.state)
-        record.encoded += model.cache.computed - computed
-        record.seconds += time.perf_counter() - started
-        yield
-
-
-def _measure(model: Classifier, seen: Sequence[Task]) -> metrics.Measurement:
+def _measure(model: Classifier, seen: Sequence[Task], context: Context) -> metrics.Measurement:
     examples = [example for task in seen for example in task.test]
     column = {name: index for index, name in enumerate(model.classes)}
     labels = np.array([column[example.label] for example in examples])
-    return metrics.measure(model.scores(examples), labels, [len(task.test) for task in seen])
+    return metrics.measure(model.scores(examples, context), labels, [len(task.test) for task in seen])
 
 
 def _workload(streams: Sequence[Sequence[Task]]) -> Workload:

@@ -1,14 +1,17 @@
 """Plots of results."""
 
 import io
+import warnings
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from jaxcil.experiments.results import Results
+from jaxcil.outcomes import Evaluation
 
 _MAX_ANNOTATED_TASKS = 12
+_MAX_CONFUSED_CLASSES = 40
 _CURVES = {
     "accuracy": ("All classes", "o-"),
     "base_classes": ("First task's classes", ".--"),
@@ -54,6 +57,39 @@ def accuracy_png(results: Results) -> bytes:
             colour = "black" if value > (low + 100) / 2 else "white"
             grid.text(task + 1, after + 1, f"{value:.0f}", ha="center", va="center", size=8, color=colour)
 
+    return _png(figure)
+
+
+def confusion_png(evaluation: Evaluation) -> bytes:
+    """The confusion matrix. With too many classes to read, it shows those in the commonest confusions."""
+    confused = [name for confusion in evaluation.confusions for name in confusion[:2]]
+    everyone = list(dict.fromkeys([*confused, *evaluation.counts]))
+    names = sorted(everyone[:_MAX_CONFUSED_CLASSES])
+    cells = {(actual, predicted): images for actual, predicted, images in evaluation.confusions}
+    cells |= {
+        (name, name): round(count * evaluation.per_class[name] / 100) for name, count in evaluation.counts.items()
+    }
+    counts = np.array([[cells.get((actual, predicted), 0) for predicted in names] for actual in names])
+    shares = 100 * counts / np.array([[evaluation.counts.get(name, 1)] for name in names])
+
+    side = 5 + 0.15 * len(names)
+    figure = Figure(figsize=(side + 1, side), dpi=110, layout="constrained")
+    axes = figure.subplots()
+    figure.colorbar(axes.imshow(shares, cmap="Blues", vmin=0, vmax=100), label="Share of the class (%)", shrink=0.6)
+    labels = [name if len(name) <= 30 else f"{name[:27]}..." for name in names]
+    axes.set_xticks(range(len(names)), labels, rotation=90, size=8, parse_math=False)
+    axes.set_yticks(range(len(names)), labels, size=8, parse_math=False)
+    shown = "" if len(names) == len(everyone) else f"\nThe {len(names)} most confused of {len(everyone)} classes"
+    axes.set(xlabel="Predicted", ylabel="Actual", title=f"Accuracy {evaluation.accuracy:.2f} %{shown}")
+    for row, column in np.argwhere(counts).tolist():
+        colour = "white" if shares[row, column] > 50 else "black"
+        axes.text(column, row, str(counts[row, column]), ha="center", va="center", size=7, color=colour)
+    return _png(figure)
+
+
+def _png(figure: Figure) -> bytes:
     png = io.BytesIO()
-    figure.savefig(png, format="png")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")  # Once per letter.
+        figure.savefig(png, format="png")
     return png.getvalue()

@@ -73,7 +73,8 @@ def place(state: RLSState, mesh: Mesh | None = None) -> RLSState:
     mesh = mesh or _home(dtype)
     with _allow(dtype):
         weights, ridge = devices.replicate((state.weights, np.asarray(state.ridge, dtype)), mesh)
-        return RLSState(tiles.place(state.inv_gram, mesh), weights, ridge)
+        # Scoring needs no R, so it may have been left on disk.
+        return RLSState(state.inv_gram if state.inv_gram is None else tiles.place(state.inv_gram, mesh), weights, ridge)
 
 
 def grow(state: RLSState, num_classes: int) -> RLSState:
@@ -81,9 +82,13 @@ def grow(state: RLSState, num_classes: int) -> RLSState:
     missing = num_classes - state.weights.shape[1]
     if missing <= 0:
         return state
-    wider = np.pad(np.asarray(state.weights), [(0, 0), (0, missing)])
-    with _allow(wider.dtype):
-        return state._replace(weights=devices.replicate(wider, mesh_of(state)))
+    return with_weights(state, np.pad(np.asarray(state.weights), [(0, 0), (0, missing)]))
+
+
+def with_weights(state: RLSState, weights: np.ndarray) -> RLSState:
+    """Each column of W is a problem of its own, so columns can be added, dropped and moved freely."""
+    with _allow(weights.dtype):
+        return state._replace(weights=devices.replicate(weights, mesh_of(state)))
 
 
 def update(
@@ -98,40 +103,52 @@ def update(
     R is updated in place, so the state passed in must not be used again. Wrong arguments are refused
     before that, and leave it intact.
     """
+    return _stream(state, features, targets, block, sign=1)
+
+
+def remove(
+    state: RLSState, features: Float[Any, "rows dim"], targets: Float[Any, "rows classes"], *, block: int = BLOCK_ROWS
+) -> RLSState:
+    """The reverse of `update`, for rows that were learned with exactly these features and targets."""
+    return _stream(state, features, targets, block, sign=-1)
+
+
+def _stream(state: RLSState, features: Any, targets: Any, block: int, sign: int) -> RLSState:
     dtype, mesh = state.weights.dtype, mesh_of(state)
     with _allow(dtype):
         features, targets = (_as_rows(rows, dtype, block) for rows in (features, targets))
         _check(state, features, targets)
         for start in range(0, len(features), block):
             rows = [devices.pad_rows(array[start : start + block], block) for array in (features, targets)]
-            state, succeeded = step(state, *devices.replicate(rows, mesh), mesh=mesh)
+            state, succeeded = step(state, *devices.replicate(rows, mesh), mesh=mesh, sign=sign)
             if not succeeded:
                 raise UpdateError(state, start)
     return state
 
 
-@functools.partial(jax.jit, donate_argnums=0, static_argnames="mesh")
+@functools.partial(jax.jit, donate_argnums=0, static_argnames=("mesh", "sign"))
 def step(
     state: RLSState,
     features: Float[Array, "block dim"],
     targets: Float[Array, "block classes"],
     *,
     mesh: Mesh,
+    sign: int = 1,
 ) -> tuple[RLSState, Array]:
     """One block Woodbury update, and whether it succeeded. If it did not, the state is unchanged."""
     identity = jnp.eye(len(features), dtype=features.dtype)
     with jax.default_matmul_precision("highest"):  # Accelerators round float32 products by default.
         projected = tiles.multiply(features, state.inv_gram, mesh)  # H R
-        factor = jnp.linalg.cholesky(identity + projected @ features.T)  # L L' = I + H R H'
-        # No singular value of L is below 1, so inverting it is safe, and a product beats a wide solve.
+        factor = jnp.linalg.cholesky(identity + sign * (projected @ features.T))  # L L' = I +- H R H'
+        # The ridge bounds L's condition, so inverting it is safe, and a product beats a wide solve.
         whiten = solve_triangular(factor, identity, lower=True)
         gain = projected.T @ whiten.T
         surprise = whiten @ (targets - features @ state.weights)
         # A failed Cholesky gives NaN instead of raising, and R is about to be overwritten.
         succeeded = jnp.isfinite(gain).all() & jnp.isfinite(surprise).all()
         gain, surprise = jnp.where(succeeded, gain, 0), jnp.where(succeeded, surprise, 0)
-        inv_gram = tiles.subtract_outer(state.inv_gram, gain, mesh)
-        weights = state.weights + gain @ surprise
+        inv_gram = tiles.add_outer(state.inv_gram, gain, -sign, mesh)
+        weights = state.weights + sign * (gain @ surprise)
     weights = jax.lax.with_sharding_constraint(weights, jax.NamedSharding(mesh, jax.P()))
     return RLSState(inv_gram, weights, state.ridge), succeeded
 
@@ -143,7 +160,7 @@ def memory(dim: int, num_classes: int, dtype: Precision = "float32", block: int 
 
 
 def mesh_of(state: RLSState) -> Mesh:
-    return state.inv_gram.sharding.mesh  # type: ignore[attr-defined]
+    return state.weights.sharding.mesh  # type: ignore[attr-defined]
 
 
 def _home(dtype: Any) -> Mesh:

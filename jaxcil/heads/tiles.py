@@ -76,18 +76,18 @@ def multiply(rows: Float[Array, "n dim"], matrix: Tiles, mesh: Mesh) -> Float[Ar
     return total.swapaxes(0, 1).reshape(len(rows), -1)[:, : rows.shape[1]]
 
 
-def subtract_outer(matrix: Tiles, columns: Float[Array, "dim n"], mesh: Mesh) -> Tiles:
-    """`matrix - columns @ columns.T`, a tile at a time, so that XLA needs no second copy."""
+def add_outer(matrix: Tiles, columns: Float[Array, "dim n"], sign: int, mesh: Mesh) -> Tiles:
+    """`matrix + sign * columns @ columns.T`, a tile at a time, so that XLA needs no second copy."""
     _, padded, side = matrix.shape
     grid, above, beside = _positions(matrix)
     pieces = _cut(columns, grid, side, padded)
 
     def on_device(local: Array, pieces: Array, own: Array) -> Array:
-        def subtract(index: Array, local: Array) -> Array:
-            changed = local[index] - own[above[index]] @ pieces[beside[index], :side].T
+        def change(index: Array, local: Array) -> Array:
+            changed = local[index] + sign * (own[above[index]] @ pieces[beside[index], :side].T)
             return jax.lax.dynamic_update_index_in_dim(local, changed, index, axis=0)
 
-        return jax.lax.fori_loop(0, len(local), subtract, local)
+        return jax.lax.fori_loop(0, len(local), change, local)
 
     specs = (_BY_ROW, jax.P(), _BY_ROW)
     return jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=_BY_ROW)(matrix, pieces, pieces)

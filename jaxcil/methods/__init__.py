@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from jaxcil.errors import UsageError, suggest
+from jaxcil.methods.analytic import Analytic
 from jaxcil.methods.base import Method
 from jaxcil.methods.context import Context
 from jaxcil.methods.privilege import Privilege
@@ -14,7 +15,8 @@ __all__ = ["Context", "Method", "create", "register"]
 
 MethodType = TypeVar("MethodType", bound=type[Method[Any]])
 
-_REGISTERED: dict[str, type[Method[Any]]] = {Vila.name: Vila, Privilege.name: Privilege}
+DEFAULT = Analytic.name
+_REGISTERED: dict[str, type[Method[Any]]] = {method.name: method for method in (Analytic, Vila, Privilege)}
 
 
 def register(method: MethodType) -> MethodType:

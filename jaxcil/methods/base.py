@@ -6,12 +6,13 @@ from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pydantic
-from jaxtyping import Float
+from jaxtyping import Bool, Float
+from scipy.special import softmax
 
 from jaxcil.data import Example
 from jaxcil.devices import Need
 from jaxcil.encoders.files import canonical
-from jaxcil.errors import suggest
+from jaxcil.errors import JaxcilError, suggest
 from jaxcil.methods.context import Context
 from jaxcil.settings import Settings
 
@@ -30,7 +31,7 @@ class Workload(NamedTuple):
 
 
 class Method(Settings, abc.ABC, Generic[State]):
-    """The state is a tree of arrays. Before the first task it is None."""
+    """The state is a named tuple or dictionary of arrays, nested at will. Before the first task it is None."""
 
     name: ClassVar[str]
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
@@ -50,11 +51,37 @@ class Method(Settings, abc.ABC, Generic[State]):
     def restore(self, saved: Mapping[str, Any]) -> State:
         """The state from its saved form: nested dictionaries of NumPy arrays."""
 
+    def confidences(self, scores: np.ndarray) -> np.ndarray:
+        """Rows that sum to 1, in the order of the scores."""
+        return softmax(scores, axis=1)
+
+    def why_permanent(self, task: int, share_left: float, peak: int) -> str | None:
+        """Why `forget` cannot exactly undo images of a task, counted from 0; None if it can.
+
+        `share_left` is how many images would remain, as a share of the `peak` that the model ever held.
+        """
+        return f"{self.name} has no exact way to undo learning"
+
+    def forget(self, state: State, examples: Sequence[Example], context: Context) -> State:
+        """The reverse of `learn`. `context.counts` are those afterwards."""
+        raise NotImplementedError
+
+    def learned_features(self, state: State, examples: Sequence[Example], context: Context) -> np.ndarray | None:
+        """What `forget` would take out for each example, so that a change in it can be noticed."""
+        return None
+
+    def keep_classes(self, state: State, kept: Bool[np.ndarray, " classes"]) -> State:
+        raise JaxcilError(f"{self.name} cannot drop a class. Learn a new model without it.")
+
+    def rename(self, state: State, context: Context) -> State:
+        """The state after `context.names` have changed."""
+        return state
+
     def prepare(self, workload: Workload, context: Context) -> list[Need]:
         """Open the checkpoints and refuse what cannot work, before any work. Returns the memory needed."""
         return []
 
-    def summary(self, state: State) -> dict[str, Any]:
+    def summary(self, state: State) -> dict[str, float]:
         """Values that were settled while learning, for the results."""
         return {}
 

@@ -45,17 +45,23 @@ class Context:
     checkpoints: Checkpoints
     cache: FeatureCache
     seed: int
-    classes: Sequence[str]  # Every class so far, the current task's included, in order of arrival.
-    counts: Int[np.ndarray, " classes"]  # How many images each has had, likewise.
+    classes: Sequence[str] = ()  # Every class so far, the current task's included, in order of arrival.
+    names: Sequence[str] = ()  # What to call each in a sentence.
+    counts: Int[np.ndarray, " classes"] = dataclasses.field(default_factory=lambda: np.zeros(0, int))  # Of images.
     total_classes: int | None = None  # Known in an experiment.
     total_tasks: int | None = None
     scratch: Scratch | None = None
     progress: Progress = silent
 
+    @property
+    def room(self) -> int:
+        """How many classes to allocate for."""
+        return max(len(self.classes), self.total_classes or 0)
+
     def labels(self, examples: Sequence[Example]) -> Int[np.ndarray, " rows"]:
-        """Each example's position in `classes`."""
+        """Each example's position in `classes`, or -1 for an image of a retired class."""
         position = {name: index for index, name in enumerate(self.classes)}
-        return np.array([position[example.label] for example in examples])
+        return np.array([position.get(example.label, -1) for example in examples])
 
     def features(self, encoder: ImageEncoder, examples: Sequence[Example]) -> Float[np.ndarray, "rows dim"]:
         digests = [example.digest for example in examples]

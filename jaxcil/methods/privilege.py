@@ -30,7 +30,7 @@ from jaxcil.methods.base import DEFAULT_VIT, CheckpointName, Method, Workload
 from jaxcil.methods.context import Context
 from jaxcil.settings import OneOrMore
 from jaxcil.training import budget, loop
-from jaxcil.training.pkt import COSINE_SCALE, Fixed, PktObjective
+from jaxcil.training.pkt import Fixed, PktObjective
 from jaxcil.training.step import Optimizer
 
 Table = Float[np.ndarray, "classes dim"]
@@ -52,7 +52,7 @@ class Privilege(InputSettings, Method[PrivilegeState]):
             "alpha": 0.1,
             "beta": 0.1,
             "gamma": 0.2,
-            "names": "verbatim",
+            "name_form": "verbatim",
             "resize": "crop",
             "interpolation": "bilinear",
             "pixel_scale": "imagenet",
@@ -66,7 +66,7 @@ class Privilege(InputSettings, Method[PrivilegeState]):
     """The source of the distillation targets. By default the encoder's own text tower, or else BERT."""
     templates: OneOrMore[prompts.Template] = ("a photo of {}",)
     """Sentences with `{}` for the class name. Their features are averaged."""
-    names: Literal["readable", "verbatim", "shuffled"] = "readable"
+    name_form: Literal["readable", "verbatim", "shuffled"] = "readable"
     """`verbatim` keeps underscores and numbering. `shuffled` is a control: each task's names change places."""
 
     tuned_blocks: int = Field(2, ge=0)
@@ -126,8 +126,14 @@ class Privilege(InputSettings, Method[PrivilegeState]):
     def scores(self, state: PrivilegeState, examples: Sequence[Example], context: Context) -> np.ndarray:
         features = context.features(self._prompted(context, state.additions), examples)
         if self.logits == "cosine":
-            return COSINE_SCALE * means.scores(state.classifier, features)
+            return means.COSINE_SCALE * means.scores(state.classifier, features)
         return features @ state.classifier.T
+
+    def keep_classes(self, state: PrivilegeState, kept: np.ndarray) -> PrivilegeState:
+        return PrivilegeState(state.additions, state.classifier[kept], state.prototypes[kept], state.texts[kept])
+
+    def rename(self, state: PrivilegeState, context: Context) -> PrivilegeState:
+        return state._replace(texts=self._texts(state.texts[:0], context))
 
     def restore(self, saved: Mapping[str, Any]) -> PrivilegeState:
         return PrivilegeState(**saved)
@@ -188,7 +194,7 @@ class Privilege(InputSettings, Method[PrivilegeState]):
         )
         encoder, classes = self._prompted(context, state.additions), len(context.classes)
         assert isinstance(encoder.network, pkt.PktNetwork)
-        room = devices.round_up(max(classes, context.total_classes or 0), CLASS_STEP)
+        room = devices.round_up(context.room, CLASS_STEP)
         moving = state.additions.keys() if first or self.finetune else {"tokens"}
         trained: Tree = {"additions": {name: part for name, part in state.additions.items() if name in moving}}
         if not (first and self.base_classifier == "prototypes"):
@@ -240,13 +246,13 @@ class Privilege(InputSettings, Method[PrivilegeState]):
 
     def _texts(self, known: Table, context: Context) -> Table:
         """The table of distillation targets, with a row added for each new class."""
-        names, dim = list(context.classes[len(known) :]), known.shape[1]
+        names, dim = list(context.names[len(known) :]), known.shape[1]
         if not (names and self.beta):
             return devices.pad_rows(known, len(context.classes))
-        if self.names == "shuffled":  # A random cycle, so that no class keeps its name.
+        if self.name_form == "shuffled":  # A random cycle, so that no class keeps its name.
             order = np.random.default_rng(context.seed).permutation(len(names))
             names = [names[at] for at in np.roll(order, 1)[np.argsort(order)]]
-        sentences = prompts.prompts(names, self.templates, str if self.names == "verbatim" else prompts.readable)
+        sentences = prompts.prompts(names, self.templates, str if self.name_form == "verbatim" else prompts.readable)
         features = context.text_features(self._text_encoder(context), sentences)
         rows = features.reshape(len(names), len(self.templates), -1).mean(axis=1)
         # The loss pairs coordinates one to one, so a ViT of another width takes evenly spaced ones.

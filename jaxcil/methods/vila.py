@@ -9,19 +9,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 from pydantic import Field
 
 from jaxcil.data import Example
 from jaxcil.devices import Need
-from jaxcil.encoders import footprint, prompts
-from jaxcil.encoders.image import ImageEncoder, InputSettings
-from jaxcil.encoders.text import TextEncoder
+from jaxcil.encoders import prompts
+from jaxcil.encoders.image import ImageEncoder
 from jaxcil.encoders.transformer import Additions
-from jaxcil.encoders.views import Resize
 from jaxcil.errors import UsageError
-from jaxcil.heads import analytic, fusion, means
-from jaxcil.methods.base import DEFAULT_VIT, CheckpointName, Method, Workload
+from jaxcil.heads import buffered, calibration, fusion, means
+from jaxcil.methods import branches
+from jaxcil.methods.base import Method, Workload
 from jaxcil.methods.context import Context
 from jaxcil.settings import OneOrMore
 from jaxcil.training import budget, tuning
@@ -29,12 +28,12 @@ from jaxcil.training import budget, tuning
 
 class VilaState(NamedTuple):
     additions: Additions | None
-    head: analytic.AnalyticHead | means.Means
-    texts: Float[np.ndarray, "classes dim"] | None
+    head: buffered.RidgeHead | means.Means
+    texts: branches.Texts | None
     first_classes: Int[np.ndarray, ""]  # How many classes the first task had.
 
 
-class Vila(analytic.AnalyticSettings, tuning.TuningSettings, InputSettings, Method[VilaState]):
+class Vila(buffered.RidgeSettings, tuning.TuningSettings, branches.BranchSettings, Method[VilaState]):
     name: ClassVar[str] = "vila"
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "authors": {
@@ -55,13 +54,6 @@ class Vila(analytic.AnalyticSettings, tuning.TuningSettings, InputSettings, Meth
         },
     }
 
-    encoders: OneOrMore[CheckpointName] = (
-        DEFAULT_VIT,
-        "google/siglip-base-patch16-224",
-    )
-    """Hub names or folders. The first is tuned and the others stay frozen."""
-    frozen_resize: Resize = "squash"
-    """As `resize`, for the other encoders."""
     fit_view: Literal["evaluation", "augmented"] = "evaluation"
     """`augmented` fits the head on one random crop of each image for the first encoder."""
     dual_branch: bool = True
@@ -84,64 +76,81 @@ class Vila(analytic.AnalyticSettings, tuning.TuningSettings, InputSettings, Meth
     """Whether the templates' features are scaled to unit length before averaging."""
 
     def learn(self, state: VilaState | None, examples: Sequence[Example], context: Context) -> VilaState:
-        labels, classes = context.labels(examples), len(context.classes)
+        labels = context.labels(examples)
         additions = state.additions if state else self._tune(examples, labels, context)
-        features = self._features(examples, context, additions, augmented=self.fit_view == "augmented")
+        features = self._features(examples, context, additions, fitting=True)
         texts = self._texts(state.texts if state else None, context)
-        # The head comes last because its update consumes the old state, and so nothing may fail after it.
         head: Any = state.head if state else None
         if self.head == "means":
             head = means.update(head, context.counts, features, labels)
         else:
-            head = head or analytic.init(self, features, labels, seed=context.seed, progress=context.progress)
-            room = max(classes, context.total_classes or 0)
-            head = analytic.fit(head, features, labels, classes=room, progress=context.progress)
-        return VilaState(additions, head, texts, state.first_classes if state else np.array(classes))
+            head = buffered.learn(self, head, features, labels, context)
+        return VilaState(additions, head, texts, state.first_classes if state else np.array(len(context.classes)))
+
+    def forget(self, state: VilaState, examples: Sequence[Example], context: Context) -> VilaState:
+        features, labels = self.learned_features(state, examples, context), context.labels(examples)
+        if isinstance(state.head, buffered.RidgeHead):
+            return state._replace(head=buffered.forget(state.head, features, labels, context))
+        return state._replace(head=means.update(state.head, context.counts, features, labels, sign=-1))
 
     def scores(self, state: VilaState, examples: Sequence[Example], context: Context) -> np.ndarray:
         features = self._features(examples, context, state.additions)
-        if isinstance(state.head, analytic.AnalyticHead):
-            scores = analytic.scores(state.head, features, len(context.classes))
+        if isinstance(state.head, buffered.RidgeHead):
+            scores = buffered.scores(state.head, features, len(context.classes))
         else:
             scores = means.scores(state.head, features)
+        scores = calibration.balance(scores, context.counts, self.balance)
         scores[:, : state.first_classes] *= self.first_task_scale
         if state.texts is None or (reader := self._reader(context)) is None:
             return scores
         cosines = fusion.unit(context.features(reader, examples)) @ state.texts.T
         return fusion.rescore(scores, cosines, top_k=self.top_k, weight=self.text_weight)
 
+    def confidences(self, scores: np.ndarray) -> np.ndarray:
+        return (
+            calibration.confidences(scores) if self.head == "rls" else super().confidences(means.COSINE_SCALE * scores)
+        )
+
+    def learned_features(self, state: VilaState, examples: Sequence[Example], context: Context) -> np.ndarray:
+        return self._features(examples, context, state.additions, fitting=True)
+
+    def why_permanent(self, task: int, share_left: float, peak: int) -> str | None:
+        if task == 0 and self.epochs:
+            return "the first task's images tuned the encoder"
+        return buffered.why_permanent(self, task, share_left, peak) if self.head == "rls" else None
+
+    def keep_classes(self, state: VilaState, kept: np.ndarray) -> VilaState:
+        head = (
+            buffered.keep_classes(state.head, kept) if isinstance(state.head, buffered.RidgeHead) else state.head[kept]
+        )
+        texts = None if state.texts is None else state.texts[kept]
+        return VilaState(state.additions, head, texts, np.array(kept[: state.first_classes].sum()))
+
+    def rename(self, state: VilaState, context: Context) -> VilaState:
+        return state._replace(texts=self._texts(None, context))
+
     def restore(self, saved: Mapping[str, Any]) -> VilaState:
         state = VilaState(**saved)
-        return state._replace(head=analytic.restore(saved["head"])) if self.head == "rls" else state
+        return state._replace(head=buffered.restore(saved["head"])) if self.head == "rls" else state
 
     def prepare(self, workload: Workload, context: Context) -> list[Need]:
-        branches = self._branches(context)
-        dim = sum(branch.tower.dim for branch in branches)
-        towers: list[ImageEncoder | TextEncoder] = [*branches]
-        if reader := self._reader(context):
-            towers += [reader, TextEncoder(reader.checkpoint, self.dtype)]
-        # The cache holds each feature, and scoring makes two more copies.
-        needs = [Need("the features", 12 * dim * workload.images, "use fewer images", on_host=True)]
-        needs += footprint.memory(towers)
+        joined = self._joined(context)
+        needs = branches.memory(joined, self._reader(context), workload)
         if self.head == "rls":
-            needs += analytic.memory(self, dim, workload.classes, workload.first_images)
-        return needs + (budget.memory(branches[0].tower, self.batch_size) if self.epochs else [])
+            dim = sum(encoder.tower.dim for encoder in joined)
+            needs += buffered.memory(self, dim, workload.classes, workload.first_images)
+        return needs + (
+            budget.memory(joined[0].tower, self.batch_size) if self.epochs and workload.first_images else []
+        )
 
     def summary(self, state: VilaState) -> dict[str, Any]:
-        return {"ridge": float(state.head.solver.ridge)} if isinstance(state.head, analytic.AnalyticHead) else {}
+        return buffered.summary(state.head) if isinstance(state.head, buffered.RidgeHead) else {}
 
-    def _encoders(self, context: Context) -> list[ImageEncoder]:
-        first, *others = (context.checkpoints[name] for name in self.encoders)
-        frozen = InputSettings(image_size=self.image_size, resize=self.frozen_resize, dtype=self.dtype)
-        return [ImageEncoder.of(first, self), *(ImageEncoder.of(other, frozen) for other in others)]
-
-    def _branches(self, context: Context) -> list[ImageEncoder]:
-        return self._encoders(context)[: None if self.dual_branch else 1]
+    def _joined(self, context: Context) -> list[ImageEncoder]:
+        return self.open_encoders(context)[: None if self.dual_branch else 1]
 
     def _reader(self, context: Context) -> ImageEncoder | None:
-        """The frozen image tower whose features CSE compares with text. One that is frozen anyway is free."""
-        first, *others = self._encoders(context)
-        reader = next((encoder for encoder in [*others, first] if encoder.checkpoint.text), None)
+        reader = self.open_reader(context)
         if self.cse is True and reader is None:
             raise UsageError("cse=true needs a CLIP or SigLIP checkpoint among `encoders`. Add one, or set cse=false.")
         return reader if self.cse else None
@@ -149,7 +158,7 @@ class Vila(analytic.AnalyticSettings, tuning.TuningSettings, InputSettings, Meth
     def _tune(self, examples: Sequence[Example], labels: np.ndarray, context: Context) -> Additions | None:
         if not self.epochs:
             return None
-        encoder = self._encoders(context)[0]
+        encoder = self.open_encoders(context)[0]
         return tuning.tune(
             self,
             encoder,
@@ -161,25 +170,12 @@ class Vila(analytic.AnalyticSettings, tuning.TuningSettings, InputSettings, Meth
         )
 
     def _features(
-        self,
-        examples: Sequence[Example],
-        context: Context,
-        additions: Additions | None,
-        augmented: bool = False,
+        self, examples: Sequence[Example], context: Context, additions: Additions | None, fitting: bool = False
     ) -> np.ndarray:
-        first, *others = self._branches(context)
-        draw = (tuning.AUGMENTATION, context.seed) if augmented else None
-        branches = [dataclasses.replace(first, additions=additions, draw=draw), *others]
-        return fusion.join([context.features(branch, examples) for branch in branches], calibrate=self.ugc)
+        first, *others = self._joined(context)
+        draw = (tuning.AUGMENTATION, context.seed) if fitting and self.fit_view == "augmented" else None
+        encoders = [dataclasses.replace(first, additions=additions, draw=draw), *others]
+        return fusion.join([context.features(encoder, examples) for encoder in encoders], calibrate=self.ugc)
 
-    def _texts(self, known: np.ndarray | None, context: Context) -> np.ndarray | None:
-        """The table of class texts, with a row added for each new class."""
-        names = context.classes[0 if known is None else len(known) :]
-        if not names or (reader := self._reader(context)) is None:
-            return known
-        encoder = TextEncoder(reader.checkpoint, self.dtype)
-        features = context.text_features(encoder, prompts.prompts(names, self.templates))
-        rows = fusion.class_texts(
-            features.reshape(len(names), len(self.templates), -1), unit_first=self.text_average == "unit"
-        )
-        return rows if known is None else np.concatenate([known, rows])
+    def _texts(self, known: branches.Texts | None, context: Context) -> branches.Texts | None:
+        return branches.class_texts(known, self._reader(context), self.templates, context, self.text_average == "unit")

@@ -21,7 +21,8 @@ _FLUSH_SECONDS = 10
 class FeatureCache:
     """Rows stay in memory for this object's life, and on disk until newer ones push them out."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_disk: bool = True) -> None:
+        self._on_disk = on_disk
         self._rows: dict[bytes, np.ndarray] = {}
         self.computed = 0
 
@@ -52,14 +53,14 @@ class FeatureCache:
             self._write(keys[stored:done])
 
     def _read(self, keys: list[bytes]) -> None:
-        if keys and _capacity():
+        if keys and self._on_disk and _capacity():
             with _database() as database:
                 for key in keys:
                     for (row,) in database.execute("SELECT row FROM features WHERE key = ?", [key]):
                         self._rows[key] = np.frombuffer(row, "<f4")
 
     def _write(self, keys: list[bytes]) -> None:
-        if keys and (capacity := _capacity()):
+        if keys and self._on_disk and (capacity := _capacity()):
             with _database() as database:
                 rows = ((key, self._rows[key].astype("<f4").tobytes()) for key in keys)
                 database.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", rows)

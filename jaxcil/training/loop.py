@@ -81,19 +81,18 @@ def train(
             if number + 1 == total or (scratch and time.monotonic() - saved >= scratch.seconds):
                 _require_finite(loss)
                 if scratch:
-                    snapshots.save(scratch.folder, state, {"steps": number + 1})
+                    snapshots.save(scratch.folder, {"training": state}, {"steps": number + 1})
                 saved = time.monotonic()
     return jax.device_get(state.trained)
 
 
 def _restore(fresh: steps.TrainState, scratch: Scratch | None) -> tuple[steps.TrainState, int]:
-    snapshot = scratch and snapshots.latest(scratch.folder)
-    if not snapshot:
-        return jax.device_get(fresh), 0  # A copy, because the step consumes its state.
-    with snapshots.reading(snapshot):
-        done = snapshots.read_manifest(snapshot)["steps"]
-        _log.info("Training continues after step %d.", done)
-        return serialization.from_state_dict(fresh, snapshots.read_arrays(snapshot)), done
+    def reader(snapshot: snapshots.Snapshot) -> tuple[steps.TrainState, int]:
+        _log.info("Training continues after step %d.", snapshot.manifest["steps"])
+        return serialization.from_state_dict(fresh, snapshot.read("training")), snapshot.manifest["steps"]
+
+    # A fresh state is copied, because the step consumes it.
+    return (scratch and snapshots.read(scratch.folder, reader)) or (jax.device_get(fresh), 0)
 
 
 def _batches(data: TrainingSet, plan: Plan, first: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

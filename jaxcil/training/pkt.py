@@ -8,9 +8,9 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxcil.devices import Tree
 from jaxcil.encoders import pkt
+from jaxcil.heads.means import COSINE_SCALE
 from jaxcil.training import losses
 
-COSINE_SCALE = 16
 _TEMPERATURE = 2
 _SMALLEST_DIVERGENCE = 1e-8
 

@@ -6,37 +6,11 @@ import numpy as np
 import pytest
 
 from jaxcil import Classifier
-from tests.support import python
-
-# Runs the command line, but sends itself a signal as one function is about to be called for the nth time.
-KILLER = """
-import importlib, itertools, os, sys
-module, name, nth, number = sys.argv[1:5]
-del sys.argv[1:5]
-module, calls = importlib.import_module(module), itertools.count(1)
-original = getattr(module, name)
-
-def fatal(*arguments, **options):
-    if next(calls) == int(nth):
-        os.kill(os.getpid(), int(number))
-    return original(*arguments, **options)
-
-setattr(module, name, fatal)
-from jaxcil.cli import main
-main()
-"""
+from tests.support import python, set_flags, stop
 
 
-def arguments(data, settings, out, protocol=("--tasks", 3)):
-    assignments = [word for key, value in settings.items() for word in ("--set", f"{key}={json.dumps(value)}")]
-    return ["run", "--data", data, *protocol, *assignments, "--out", out, "--save-every", 0]
-
-
-def stop(command, function, nth, number=signal.SIGKILL):
-    result = python("-c", KILLER, *function.rsplit(".", 1), nth, int(number), *command)
-    assert result.returncode == (-number if number == signal.SIGKILL else 1), result.stderr
-    assert "Traceback" not in result.stderr
-    return result.stderr
+def arguments(data, settings, out, protocol=("--method", "vila", "--tasks", 3)):
+    return ["run", "--data", data, *protocol, *set_flags(settings), "--out", out, "--save-every", 0]
 
 
 def assert_same_outcome(first, second):

@@ -1,4 +1,3 @@
-import io
 import json
 import shutil
 import tracemalloc
@@ -12,7 +11,7 @@ from PIL import Image
 
 from jaxcil.data import from_memory, open_source
 from jaxcil.data.batches import ahead
-from jaxcil.data.decode import SUFFIXES, decode
+from jaxcil.data.screening import require_openable
 from jaxcil.errors import JaxcilError
 from tests import tiny
 
@@ -73,12 +72,7 @@ def test_every_unreadable_file_is_named(colours, tmp_path):
     (root / "red" / "empty.jpg").touch()
     (root / "green" / "gone.png").symlink_to(tmp_path / "nothing")
     with pytest.raises(JaxcilError, match=r"(?s)gone\.png cannot be read.*empty\.jpg is not an image"):
-        open_source(root)
-
-
-def test_a_truncated_image_is_named():
-    with pytest.raises(JaxcilError, match=r"half\.png cannot be decoded"):
-        decode(tiny.png(tiny.picture((9, 9, 9), np.random.default_rng(0)))[:500], "half.png")
+        require_openable(open_source(root).train.examples)
 
 
 def test_a_folder_without_classes_is_refused(colours):
@@ -139,31 +133,12 @@ def test_decoding_runs_only_a_bounded_distance_ahead():
     assert next(items) == 15
 
 
-def test_pictures_decode_as_a_viewer_shows_them():
-    def shown(image, **options):
-        content = io.BytesIO()
-        image.save(content, "PNG", **options)
-        return np.asarray(decode(content.getvalue(), "x"))
-
-    exif = Image.Exif()
-    exif[0x0112] = 6  # Turn clockwise to display.
-    assert shown(Image.fromarray(np.uint8([[10, 20]])), exif=exif)[..., 0].tolist() == [[10], [20]]
-    assert shown(Image.fromarray(np.uint16([[0, 32896, 65535]])))[0, :, 0].tolist() == [0, 128, 255]
-    assert shown(Image.new("RGBA", (1, 1), (0, 0, 0, 0))).tolist() == [[[255, 255, 255]]]
-
-
-def test_real_images_of_many_formats_decode(shared):
-    paths = [path for path in (shared / "odd-images").rglob("*") if path.suffix.lower() in SUFFIXES]
-    assert len(paths) == 227
-    assert {example.load().mode for example in from_memory(paths)} == {"RGB"}
-
-
 @pytest.mark.parametrize(
     ("images", "labels", "message"),
     [
         ([np.zeros((4, 4, 3))], None, "must be uint8"),
-        (np.zeros((8, 8, 3), np.uint8), None, "one colour image"),
-        ("photo.jpg", None, "as lists"),
+        ([np.zeros((4, 4), np.uint8)], [None], "not None"),
+        ([np.zeros((4, 4), np.uint8)], "cat", "as a list"),
         ([np.zeros((4, 4), np.uint8)], ["a", "b"], "1 images but 2 labels"),
     ],
 )

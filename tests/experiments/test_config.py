@@ -25,7 +25,7 @@ def test_files_as_people_save_them(tmp_path, content):
 def test_flags_beat_the_file_and_assignments_reach_both_levels(tmp_path):
     assignments = ["epochs=0", "test_per_class = 4", "encoders=a/b,c/d", "templates=a {}, a bird: rare", "cse=false"]
     experiment = read(tmp_path, CLEAN, {"tasks": 5, "method": None}, assignments)
-    assert (experiment.tasks, experiment.method, experiment.test_per_class) == (5, "vila", 4)
+    assert (experiment.tasks, experiment.method, experiment.test_per_class) == (5, "analytic", 4)
     method = create("vila", experiment.settings)
     assert (method.epochs, method.encoders, method.templates) == (0, ("a/b", "c/d"), ("a {}, a bird: rare",))
     assert method.cse is False

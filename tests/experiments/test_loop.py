@@ -16,7 +16,7 @@ from jaxcil.experiments.config import Experiment
 
 @pytest.fixture
 def experiment(colours, small):
-    return Experiment(data=str(colours), tasks=3, settings=small | {"epochs": 0})
+    return Experiment(data=str(colours), method="vila", tasks=3, settings=small | {"epochs": 0})
 
 
 def test_results_of_two_seeds_with_each_image_encoded_once(experiment, colours, tmp_path, monkeypatch):

@@ -1,11 +1,18 @@
+import types
+
 import numpy as np
 import pytest
 
 from jaxcil.errors import UsageError
-from jaxcil.heads import analytic, ridge
+from jaxcil.heads import buffered, ridge
+from jaxcil.progress import silent
 from tests.heads.test_rls import joint_ridge, problem
 
 RIDGES = [1e-6, 1e-2, 1.0]
+
+
+def job(classes):
+    return types.SimpleNamespace(seed=0, room=classes, progress=silent)
 
 
 @pytest.mark.parametrize("dim", [6, 50])
@@ -39,9 +46,8 @@ def test_only_float64_goes_below_the_floor(criterion):
     features = np.eye(3, dtype=np.float32)[labels]  # Noiseless, so the smallest ridge is the best.
 
     def chosen(**settings):
-        return float(
-            analytic.init(analytic.AnalyticSettings(width=0, **settings), features, labels, seed=0).solver.ridge
-        )
+        head = buffered.learn(buffered.RidgeSettings(width=0, **settings), None, features, labels, job(3))
+        return float(head.solver.ridge)
 
     assert chosen(ridge=criterion) == pytest.approx(1 / 400)
     assert chosen(ridge=criterion, head_dtype="float64") == 1e-8
@@ -51,8 +57,8 @@ def test_only_float64_goes_below_the_floor(criterion):
 
 @pytest.mark.parametrize("buffer", ["uniform", "gaussian"])
 def test_the_buffer_has_the_specified_variance(buffer):
-    settings = analytic.AnalyticSettings(width=2000, buffer=buffer, buffer_scale=2, ridge=1)
-    entries = np.asarray(analytic.init(settings, np.eye(50, dtype=np.float32), np.arange(50), seed=0).buffer)
+    settings = buffered.RidgeSettings(width=2000, buffer=buffer, buffer_scale=2, ridge=1)
+    entries = np.asarray(buffered.learn(settings, None, np.eye(50, dtype=np.float32), np.arange(50), job(50)).buffer)
     assert entries.var() == pytest.approx(4 / (3 * 50), rel=0.02)
     assert (np.abs(entries).max() <= 2 / np.sqrt(50) + 1e-6) == (buffer == "uniform")
 
@@ -60,9 +66,9 @@ def test_the_buffer_has_the_specified_variance(buffer):
 def test_the_head_grows_past_its_class_capacity():
     rng = np.random.default_rng(0)
     features, labels = rng.normal(size=(600, 10)).astype(np.float32), np.arange(600) // 3
-    head = analytic.init(analytic.AnalyticSettings(width=64, ridge=1), features, labels, seed=0)
-    head = analytic.fit(head, features[:30], labels[:30], classes=10)
-    head = analytic.fit(head, features[30:], labels[30:], classes=200)
+    settings = buffered.RidgeSettings(width=64, ridge=1)
+    head = buffered.learn(settings, None, features[:30], labels[:30], job(10))
+    head = buffered.learn(settings, head, features[30:], labels[30:], job(200))
     wide = np.maximum(features @ np.asarray(head.buffer), 0)
     expected = wide @ joint_ridge(wide, np.eye(200)[labels], 1)
-    np.testing.assert_allclose(analytic.scores(head, features, 200), expected, atol=1e-4)
+    np.testing.assert_allclose(buffered.scores(head, features, 200), expected, atol=1e-4)

@@ -33,6 +33,15 @@ def test_any_order_and_grouping_equals_the_joint_fit(seed, cuts, block):
     np.testing.assert_allclose(state.weights, joint_ridge(features, targets, 0.1), atol=2e-5)
 
 
+@given(seed=st.integers(0, 99), count=st.integers(0, 80))
+def test_removing_rows_equals_never_having_seen_them(seed, count):
+    features, targets = problem(90, 12, seed=seed)
+    gone, kept = np.split(np.random.default_rng(seed).permutation(90), [count])
+    state = rls.update(rls.init(12, 5, ridge=0.1), features, targets, block=7)
+    state = rls.remove(state, features[gone], targets[gone], block=7)
+    np.testing.assert_allclose(state.weights, joint_ridge(features[kept], targets[kept], 0.1), atol=1e-4)
+
+
 def check_uneven_tiles():
     """Three tiles a side, which divide neither the width nor, evenly, among the devices."""
     features, targets = problem(301, 787)

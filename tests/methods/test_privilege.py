@@ -14,7 +14,7 @@ from jaxcil.encoders.checkpoint import Checkpoint, shapes
 from jaxcil.encoders.text import TextEncoder
 from jaxcil.encoders.towers import ImageTower
 from jaxcil.encoders.views import View
-from jaxcil.errors import UsageError
+from jaxcil.errors import JaxcilError, UsageError
 from jaxcil.training import budget
 from jaxcil.training import step as steps
 from jaxcil.training.pkt import Fixed, PktObjective
@@ -68,8 +68,7 @@ def test_exactly_the_intended_parameters_change_in_each_phase(colours, small_pkt
 def test_class_rows_are_means_of_the_plain_feature_under_the_tuned_blocks(colours, small_pkt):
     settings = small_pkt | {"incremental_epochs": 0, "learning_rate": 0.01}
     model, (base, *_) = states(colours, settings)
-    extra = images(colours, ["red"])[:4]
-    model.learn(extra).learn(images(colours, ["red"])[4:])  # A known class again: the same mean, twice the count.
+    model.learn_task(images(colours, ["red"]), model.context())  # A known class again: the same mean.
     expected = class_means(colours, settings, model.classes, base.additions["weights"])
     np.testing.assert_allclose(model.state.classifier, expected, atol=1e-5)
     np.testing.assert_allclose(model.state.prototypes[3:], expected[3:], atol=1e-5)
@@ -89,7 +88,7 @@ def test_names_stay_attached_to_their_classes(colours, small_pkt, seed):
 
 def test_the_shuffled_control_leaves_no_class_its_name(colours, small_pkt):
     true, shuffled = (
-        states(colours, small_pkt | {"epochs": 0, "names": names}, [tiny.COLOURS])[1][0].texts
+        states(colours, small_pkt | {"epochs": 0, "name_form": names}, [tiny.COLOURS])[1][0].texts
         for names in ("readable", "shuffled")
     )
     np.testing.assert_array_equal(np.unique(true, axis=0), np.unique(shuffled, axis=0))
@@ -138,14 +137,24 @@ def test_a_text_encoder_of_another_width_gives_evenly_spaced_coordinates(colours
 
 def test_the_total_class_count_changes_nothing_and_later_tasks_compile_nothing(colours, small_pkt):
     informed, (model, _) = Classifier("privilege", **small_pkt), states(colours, small_pkt, TASKS[:2])
-    informed.announce(classes=300, tasks=3)
     for task in TASKS:
-        informed.learn(images(colours, task))
+        informed.learn_task(images(colours, task), dataclasses.replace(informed.context(), total_classes=300))
     with compilations() as events:
         model.learn(images(colours, TASKS[2]))
     assert not events
     test = images(colours, tiny.COLOURS)
     np.testing.assert_allclose(informed.scores(test), model.scores(test), atol=1e-3)
+
+
+def test_images_cannot_be_forgotten_or_relabelled_but_classes_can_be_retired(colours, small_pkt):
+    model, _ = states(colours, small_pkt, TASKS[:2])
+    red = images(colours, ["red"])
+    before = model.scores(red)
+    with pytest.raises(JaxcilError, match=r"Cannot forget .* no exact way"):
+        model.forget(red)
+    with pytest.raises(JaxcilError, match="Cannot relabel"):
+        model.learn(red[:1], ["green"])
+    np.testing.assert_allclose(model.retire("green").scores(red), before[:, 1:], rtol=1e-5)
 
 
 def save_scores(colours, settings, out):

@@ -8,7 +8,7 @@ from jaxcil import Classifier
 from jaxcil.data import open_source
 from jaxcil.encoders.checkpoint import Checkpoint
 from jaxcil.encoders.text import TextEncoder
-from jaxcil.errors import UsageError
+from jaxcil.errors import JaxcilError, UsageError
 from jaxcil.methods import create
 from tests.heads.test_rls import joint_ridge
 from tests.support import compilations, image_encoder, on_devices
@@ -101,10 +101,9 @@ def test_variants_learn_and_survive_saving(colours, small, tmp_path, variant):
 
 def test_the_clip_tower_can_be_tuned_while_cse_reads_its_frozen_copy(colours, small, clip):
     model, dataset = learned(colours, small | {"encoders": clip, "top_k": 6, "text_weight": 1.0})
-    scores = model.scores(dataset.test.examples)
-    model.method = model.method.model_copy(update={"cse": False})
+    scores, (plain, _) = model.scores(dataset.test.examples), learned(colours, small | {"encoders": clip, "cse": False})
     cosines = unit(encode(image_encoder(Checkpoint(clip)), dataset.test.examples)) @ model.state.texts.T
-    np.testing.assert_allclose(scores - model.scores(dataset.test.examples), cosines, atol=1e-5)
+    np.testing.assert_allclose(scores - plain.scores(dataset.test.examples), cosines, atol=1e-5)
     assert np.abs(model.state.additions["block_0"]["adapter"]["up"]["weight"]).max() > 0
 
 
@@ -144,6 +143,26 @@ def test_cse_is_dropped_without_a_text_tower_unless_demanded(colours, small, vit
     assert learned(colours, settings)[0].state.texts is None
     with pytest.raises(UsageError, match="needs a CLIP or SigLIP"):
         learned(colours, settings | {"cse": True})
+
+
+def test_the_multiplier_is_a_setting(colours, small):
+    examples = open_source(colours).train.examples[:11]  # Ten of one class, and one of the next.
+    plain, balanced = (
+        Classifier("vila", **small | {"epochs": 0, "cse": False, "balance": power}).learn(examples).scores(examples)
+        for power in (0, 0.5)
+    )
+    np.testing.assert_allclose(balanced, plain * [1, 10**0.5], rtol=1e-5)
+
+
+@pytest.mark.parametrize("variant", [{"preset": "authors"}, {"head": "means"}], ids=str)
+def test_later_tasks_can_be_forgotten_but_not_the_first(colours, small, variant):
+    model, dataset = learned(colours, small | variant)
+    before = model.scores(dataset.test.examples)
+    model.learn(dataset.test.examples, ["extra", "red"] * 12).forget(dataset.test.examples)
+    with pytest.raises(JaxcilError, match="tuned the encoder"):
+        model.forget(colours / "train" / "red")
+    np.testing.assert_allclose(model.scores(dataset.test.examples), before, atol=1e-3)
+    assert model.retire("red").state.first_classes == 2
 
 
 def test_explicit_settings_beat_the_preset():

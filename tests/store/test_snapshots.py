@@ -1,4 +1,8 @@
+import contextlib
 import errno
+import shutil
+import sys
+import threading
 
 import numpy as np
 import pytest
@@ -8,12 +12,11 @@ from jaxcil.store import snapshots
 
 
 def save(folder, value, **options):
-    snapshots.save(folder, {"a": {"b": np.full(3, value / 3)}, "nothing": None}, {"value": value}, **options)
+    snapshots.save(folder, {"part": {"a": {"b": np.full(3, value / 3)}, "nothing": None}}, {"value": value}, **options)
 
 
 def value(folder):
-    snapshot = snapshots.latest(folder)
-    number, arrays = snapshots.read_manifest(snapshot)["value"], snapshots.read_arrays(snapshot)
+    number, arrays = snapshots.read(folder, lambda snapshot: (snapshot.manifest["value"], snapshot.read("part")))
     assert arrays["a"]["b"].tolist() == [number / 3] * 3
     assert arrays["nothing"] is None
     return number
@@ -53,3 +56,37 @@ def test_other_folders_are_never_written_to(tmp_path):
         with pytest.raises(JaxcilError, match="something other than a jaxcil model"):
             save(target, 1)
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
+
+
+def test_a_reader_starts_again_if_its_snapshot_is_replaced(tmp_path):
+    def reader(snapshot):
+        if snapshot.manifest["value"] == 3:
+            save(tmp_path, 6)
+        return snapshot.read("part")["a"]["b"][0]
+
+    save(tmp_path, 3)
+    assert snapshots.read(tmp_path, reader) == 2
+
+
+def test_every_moment_of_a_save_shows_the_old_snapshot_or_the_new(tmp_path):
+    """A kill freezes the folder between two file operations, so a copy is taken before each of Python's."""
+    folder, copies, copying = tmp_path / "model", [], threading.Lock()
+
+    def copy(event, arguments):
+        watched = event in ("open", "os.rename", "os.remove", "os.rmdir", "os.mkdir") and watching
+        if watched and copying.acquire(blocking=False):
+            with contextlib.suppress(shutil.Error):  # TensorStore's threads may be renaming files meanwhile.
+                copies.append(tmp_path / str(len(copies)))
+                shutil.copytree(folder, copies[-1])
+            copying.release()
+
+    save(folder, 1)
+    watching = True
+    sys.addaudithook(copy)
+    save(folder, 2)
+    watching = False
+    values = [value(frozen) for frozen in copies]
+    assert values == sorted(values) and values.count(1) > 10 and values.count(2) > 10
+    for frozen in copies[::5]:
+        save(frozen, 3)
+        assert value(frozen) == 3

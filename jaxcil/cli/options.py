@@ -1,0 +1,52 @@
+"""Arguments and behaviour that several commands share."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from jaxcil.cli import terminal
+from jaxcil.errors import UnreadableError
+
+if TYPE_CHECKING:
+    from jaxcil.classifier import Classifier
+
+Model = Annotated[str, Argument(metavar="MODEL", help="The model's folder.")]
+Source = Annotated[str, Argument(metavar="SOURCE", help="Class folders, Parquet, a folder of splits, or tfds:NAME.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated.")
+]
+SkipUnreadable = Annotated[bool, Option("--skip-unreadable", help="Name unreadable images and go on without them.")]
+
+
+@contextlib.contextmanager
+def unreadable_policy(skip: bool) -> Iterator[Callable[[str], None] | None]:
+    """The `on_unreadable` for a command that has `--skip-unreadable`."""
+    try:
+        yield (lambda fault: terminal.say(f"Skipped: {fault}", "yellow")) if skip else None
+    except UnreadableError as error:
+        terminal.complain(error, ", or pass --skip-unreadable")
+        raise typer.Exit(1) from None
+
+
+@contextlib.contextmanager
+def editing(path: str, create: "Callable[[], Classifier] | None" = None) -> "Iterator[Classifier]":
+    """Load, change and save a model, while other writers wait their turn."""
+    from jaxcil.classifier import Classifier
+    from jaxcil.store import model as stored
+    from jaxcil.store import snapshots
+    from jaxcil.store.files import local_path
+
+    folder = local_path(path).resolve()
+    if create is None:
+        stored.read_manifest(path)  # Locking would make a folder out of a misspelt name.
+    with snapshots.locked(folder):
+        model = create() if create and not snapshots.latest(folder) else Classifier.load(folder)
+        model.progress = terminal.progress
+        yield model
+        if model.change.happened:
+            model.save(folder)
+    terminal.show_change(model.change, model.classes)

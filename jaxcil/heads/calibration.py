@@ -1,0 +1,47 @@
+"""Making ridge scores fair to small classes, and turning them into confidences.
+
+Everything here depends on class counts, class means and names alone, so not on the order of learning.
+The constants were chosen on held-out training images, with SigLIP B/16 as the image-text model.
+"""
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.special import softmax
+
+from jaxcil.heads.fusion import Scores
+
+Counts = Int[np.ndarray, " classes"]
+
+_SHARPNESS = 100  # Of the zero-shot softmax.
+_FITS = 0.07  # A name whose cosine to its own class's images passes this may be a true one.
+_UNRELATED = 0.04  # Below this it says nothing about them.
+_CONFIDENCE_POWER = 3.5
+
+
+def balance(scores: Scores, counts: Counts, power: float) -> Scores:
+    """Ridge regression shrinks the scores of small classes; this multiplier restores them."""
+    return scores * ((counts.max() / counts) ** power).astype(scores.dtype)
+
+
+def name_trust(affinity: Float[np.ndarray, "classes names"]) -> float:
+    """The share of classes whose images pick out their own name, less the one that chance would give."""
+    hits = (affinity.argmax(axis=1) == np.arange(len(affinity))) & (affinity.diagonal() > _FITS)
+    return max(int(hits.sum()) - 1, 0) / max(len(affinity) - 1, 1)
+
+
+def add_names(
+    scores: Scores, cosines: Scores, affinity: Float[np.ndarray, "classes names"], counts: Counts, weight: float
+) -> Scores:
+    """Add zero-shot probabilities, as far as the names have earned trust and the classes lack images.
+
+    `affinity` holds the mean cosine between each class's images and each class's name.
+    """
+    bonus = weight * name_trust(affinity) ** 2 * softmax(_SHARPNESS * cosines, axis=1) / np.sqrt(counts)
+    # Names cannot speak for a class that has no real one, so they may not overrule it.
+    named = affinity.diagonal()[scores.argmax(axis=1)] > _UNRELATED
+    return scores + (named[:, None] * bonus).astype(scores.dtype)
+
+
+def confidences(scores: Scores) -> Scores:
+    """Ridge scores vary in scale too much for any one softmax temperature, so this uses their ratios."""
+    return softmax(_CONFIDENCE_POWER * np.log(np.maximum(scores, 1e-4)), axis=1)

@@ -1,0 +1,62 @@
+"""What the methods that join several encoders' features share."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxcil.devices import Need
+from jaxcil.encoders import footprint, prompts
+from jaxcil.encoders.image import ImageEncoder, InputSettings
+from jaxcil.encoders.text import TextEncoder
+from jaxcil.encoders.views import Resize
+from jaxcil.heads import fusion
+from jaxcil.methods.base import DEFAULT_VIT, CheckpointName, Workload
+from jaxcil.methods.context import Context
+from jaxcil.settings import OneOrMore
+
+Texts = Float[np.ndarray, "classes dim"]
+
+
+class BranchSettings(InputSettings):
+    encoders: OneOrMore[CheckpointName] = (DEFAULT_VIT, "google/siglip-base-patch16-224")
+    """Hub names or folders. Only the first is ever tuned."""
+    frozen_resize: Resize = "squash"
+    """As `resize`, for the other encoders."""
+
+    def open_encoders(self, context: Context) -> list[ImageEncoder]:
+        first, *others = (context.checkpoints[name] for name in self.encoders)
+        frozen = InputSettings(image_size=self.image_size, resize=self.frozen_resize, dtype=self.dtype)
+        return [ImageEncoder.of(first, self), *(ImageEncoder.of(other, frozen) for other in others)]
+
+    def open_reader(self, context: Context) -> ImageEncoder | None:
+        """The frozen image tower whose features are compared with text. One that is frozen anyway is free."""
+        first, *others = self.open_encoders(context)
+        return next((encoder for encoder in [*others, first] if encoder.checkpoint.text), None)
+
+
+def class_texts(
+    known: Texts | None,
+    reader: ImageEncoder | None,
+    templates: Sequence[str],
+    context: Context,
+    unit_first: bool = True,
+) -> Texts | None:
+    """The table of class texts, with a row added for each class that `known` lacks."""
+    names = context.names[0 if known is None else len(known) :]
+    if not names or reader is None:
+        return known
+    features = context.text_features(_text_encoder(reader), prompts.prompts(names, templates))
+    rows = fusion.class_texts(features.reshape(len(names), len(templates), -1), unit_first=unit_first)
+    return rows if known is None else np.concatenate([known, rows])
+
+
+def memory(branches: Sequence[ImageEncoder], reader: ImageEncoder | None, workload: Workload) -> list[Need]:
+    dim = sum(branch.tower.dim for branch in branches)
+    towers = footprint.memory([*branches, reader, _text_encoder(reader)] if reader else branches)
+    # The cache holds each feature, and joining them makes two more copies.
+    return [*towers, Need("the features", 12 * dim * workload.images, "use fewer images at once", on_host=True)]
+
+
+def _text_encoder(reader: ImageEncoder) -> TextEncoder:
+    return TextEncoder(reader.checkpoint, reader.dtype)

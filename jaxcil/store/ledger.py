@@ -1,0 +1,62 @@
+"""Which images a model has learned: enough to recognise them again, and nothing to rebuild them from."""
+
+import collections
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Bool, Float, Int, UInt8
+
+RETIRED = -1  # The label of an image whose class is gone, though its row is still in the head.
+
+_PRINT_LENGTH = 8
+# Relative to a feature's size: ten times what float32 rounding moves it, and a tenth of what bfloat16 does.
+_PRINT_TOLERANCE = 3e-4
+
+
+class Ledger(NamedTuple):
+    digests: UInt8[np.ndarray, "images 16"]
+    labels: Int[np.ndarray, " images"]  # Positions in the model's classes.
+    tasks: Int[np.ndarray, " images"]  # Counted from 0.
+    prints: Float[np.ndarray, "images 8"]
+
+    @classmethod
+    def of(cls, digests: Sequence[bytes], labels: np.ndarray, task: int, features: np.ndarray | None) -> Self:
+        prints = np.zeros((len(digests), _PRINT_LENGTH), np.float32) if features is None else _fingerprints(features)
+        joined = np.frombuffer(b"".join(digests), np.uint8).reshape(-1, 16)
+        return cls(joined, labels.astype(np.int32), np.full(len(digests), task, np.int32), prints)
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls.of([], np.zeros(0), 0, None)
+
+    def rows_by_digest(self) -> dict[bytes, list[int]]:
+        rows = collections.defaultdict(list)
+        for row, digest in enumerate(self.digests):
+            rows[digest.tobytes()].append(row)
+        return dict(rows)
+
+    def counts(self, classes: int) -> Int[np.ndarray, " classes"]:
+        return np.bincount(self.labels[self.labels != RETIRED], minlength=classes)
+
+    def matches(self, rows: Sequence[int], features: np.ndarray) -> Bool[np.ndarray, " rows"]:
+        """Whether these are still the features that the rows were learned with."""
+        return np.abs(self.prints[rows] - _fingerprints(features)).max(axis=1) < _PRINT_TOLERANCE
+
+    def plus(self, other: Self) -> Self:
+        return type(self)(*map(np.concatenate, zip(self, other, strict=True)))
+
+    def without(self, rows: Sequence[int]) -> Self:
+        return type(self)(*(np.delete(column, rows, axis=0) for column in self))
+
+    def keeping_classes(self, kept: Bool[np.ndarray, " classes"]) -> Self:
+        """Renumber the labels. The images of the other classes are retired."""
+        positions = np.append(np.where(kept, np.cumsum(kept) - 1, RETIRED), RETIRED)
+        return self._replace(labels=positions[self.labels].astype(np.int32))
+
+
+def _fingerprints(features: np.ndarray) -> np.ndarray:
+    """Evenly spaced coordinates, which cover every joined encoder, in units of the row's root mean square."""
+    columns = np.arange(_PRINT_LENGTH) * features.shape[1] // _PRINT_LENGTH
+    size = np.sqrt(np.vecdot(features, features) / features.shape[1])
+    return (features[:, columns] / np.maximum(size, 1e-12)[:, None]).astype(np.float32)

@@ -1,0 +1,95 @@
+"""The saved model: a manifest, the arrays that scoring needs, and those that only learning needs."""
+
+import os
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import pydantic
+
+from jaxcil.errors import JaxcilError
+from jaxcil.store import snapshots
+from jaxcil.store.files import local_path
+from jaxcil.store.ledger import Ledger
+
+Result = TypeVar("Result")
+Arrays = dict[str, Any]
+
+FORMAT = 1
+_LEARNING_ONLY = "inv_gram"  # The ridge head's R, wherever a state holds it.
+
+
+class Manifest(pydantic.BaseModel):
+    format: int = FORMAT
+    method: str
+    settings: dict[str, Any]  # All of them, so that a changed default cannot change a saved model.
+    seed: int
+    tasks: int
+    classes: dict[str, int]  # Name to image count, in the order of the score columns.
+    names: dict[str, str]  # Readable names that the user gave.
+    peak_images: int  # The most that it ever held, which bounds how much it can forget exactly.
+    checkpoints: dict[str, str]  # Name to the SHA-256 of its weights.
+    summary: dict[str, float]
+    revision: str = pydantic.Field(default_factory=lambda: uuid.uuid4().hex)
+
+
+class Saved(NamedTuple):
+    manifest: Manifest
+    scoring: Arrays  # The state, with None for R.
+    complete: Callable[[], tuple[Arrays, Ledger]]  # Reads the rest.
+
+
+def save(folder: Path, manifest: Manifest, state: Any, ledger: Ledger, *, keep: int, replaces: str | None) -> None:
+    """`replaces` is the revision that the caller last saw in this folder, if any."""
+    from flax import serialization, traverse_util
+
+    scoring = traverse_util.flatten_dict(serialization.to_state_dict(state), keep_empty_nodes=True)
+    learning = {path: array for path, array in scoring.items() if path[-1] == _LEARNING_ONLY}
+    parts = {
+        "scoring": traverse_util.unflatten_dict(scoring | dict.fromkeys(learning)),
+        "learning": {"state": traverse_util.unflatten_dict(learning), "ledger": ledger},
+    }
+    with snapshots.locked(folder):
+        if replaces and snapshots.latest(folder) and read_manifest(folder).revision != replaces:
+            raise JaxcilError(
+                f"{folder} has changed since this model was loaded, and saving would undo that change. "
+                "Load it again and repeat the step, or save to another folder."
+            )
+        snapshots.save(folder, parts, manifest.model_dump(), keep)
+
+
+def read_manifest(path: str | os.PathLike[str]) -> Manifest:
+    return _read(path, _manifest)
+
+
+def load(path: str | os.PathLike[str]) -> Saved:
+    from flax import traverse_util
+
+    def reader(snapshot: snapshots.Snapshot) -> Saved:
+        manifest, held, scoring = _manifest(snapshot), snapshot.hold("learning"), snapshot.read("scoring")
+
+        def complete() -> tuple[Arrays, Ledger]:
+            rest = held()
+            state = traverse_util.flatten_dict(scoring, keep_empty_nodes=True) | traverse_util.flatten_dict(
+                rest["state"]
+            )
+            return traverse_util.unflatten_dict(state), Ledger(**rest["ledger"])
+
+        return Saved(manifest, scoring, complete)
+
+    return _read(path, reader)
+
+
+def _read(path: str | os.PathLike[str], reader: Callable[[snapshots.Snapshot], Result]) -> Result:
+    if (result := snapshots.read(local_path(path), reader)) is None:
+        raise JaxcilError(f"{path} holds no jaxcil model. Create one with `jaxcil learn`.")
+    return result
+
+
+def _manifest(snapshot: snapshots.Snapshot) -> Manifest:
+    if (found := snapshot.manifest["format"]) > FORMAT:
+        raise JaxcilError(
+            f"{snapshot.path.parent} has format {found}, and this jaxcil reads up to {FORMAT}. Upgrade it."
+        )
+    return Manifest.model_validate(snapshot.manifest)

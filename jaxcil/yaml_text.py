@@ -1,0 +1,76 @@
+"""Reading what users type as YAML: configuration files, `--set` values and class names."""
+
+import re
+from collections.abc import Hashable, Iterable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from jaxcil.errors import UsageError
+
+
+def load(content: bytes | str, where: str) -> Any:
+    return _load(content, where, _Values)
+
+
+def assignments(texts: Iterable[str]) -> dict[str, Any]:
+    """`KEY=VALUE` pairs. Lists are written `[a, b]`, or `a,b` for encoders and seeds."""
+    values = {}
+    for assignment in texts:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (key and equals and text):
+            raise UsageError(f"--set takes KEY=VALUE, such as epochs=3, not {assignment!r}.")
+        if "{}" in text and not text.startswith(("[", '"', "'")):  # A template is a sentence, not YAML.
+            values[key] = text
+        else:
+            several = key in ("encoders", "seeds") and not text.startswith("[")
+            values[key] = load(f"[{text}]" if several else text, f"The value of {key}")
+    return values
+
+
+def names(file: Path) -> dict[str, str]:
+    """`class: readable name` lines. Everything is text, so classes called `007` or `no` stay that."""
+    table = _load(file.read_bytes(), str(file), _Text)
+    if not isinstance(table, dict) or not all(isinstance(name, str) and name for name in table.values()):
+        raise UsageError(f"{file} must hold a `class: readable name` on each line, such as `n01440764: tench`.")
+    return table
+
+
+def _load(content: bytes | str, where: str, loader: Any) -> Any:
+    try:
+        return yaml.load(content, loader)
+    except yaml.reader.ReaderError:
+        raise UsageError(f"{where} is not UTF-8 text. Save it as UTF-8.") from None
+    except (yaml.YAMLError, ValueError) as error:
+        reason = (
+            " ".join(str(error).split())
+            .replace('in "<byte string>", ', "at ")
+            .replace('in "<unicode string>", ', "at ")
+        )
+        raise UsageError(f"{where} is not valid YAML: {reason}") from None
+
+
+class _Strict(yaml.constructor.BaseConstructor):
+    """YAML would let the last of two equal keys win, silently."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+class _Text(yaml.BaseLoader, _Strict):
+    pass
+
+
+class _Values(yaml.SafeLoader, _Strict):
+    def construct_decimal(self, node: yaml.ScalarNode) -> int | str:
+        """YAML 1.1 takes 010 for 8, and 1:30 for 90."""
+        return int(node.value) if re.fullmatch(r"[-+]?\d+(_\d+)*", node.value) else node.value
+
+
+_Values.add_constructor("tag:yaml.org,2002:int", _Values.construct_decimal)

@@ -1,0 +1,97 @@
+"""The default method at its default settings, on real features of CIFAR-100."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+from jaxcil import Classifier
+from jaxcil.data import Example
+from jaxcil.heads import calibration
+from jaxcil.learner import Learner, Removal
+from jaxcil.methods import Context
+from jaxcil.outcomes import Evaluation, Prediction
+
+
+class Stored:
+    """Runs the method on stored image features in place of its image encoders. Text is really encoded."""
+
+    def __init__(self, shared):
+        with np.load(shared / "cifar100-features.npz") as data:
+            self.tables = {name: np.vstack([data[f"train_{name}"], data[f"test_{name}"]]) for name in ("vit", "siglip")}
+            self.labels, self.names = np.hstack([data["train_label"], data["test_label"]]), data["names"].tolist()
+        self.test = np.arange(5000, 7000)
+        tables, model = self.tables, Classifier()
+
+        class StoredContext(Context):
+            def features(self, encoder, examples):
+                table = tables["siglip" if encoder.checkpoint.text else "vit"]
+                return table[[int.from_bytes(example.digest) for example in examples]].astype(np.float32)
+
+        self.method, self.context = model.method, StoredContext(**vars(model.context()))
+
+    def examples(self, rows):
+        return [Example("", self.names[self.labels[row]], int(row).to_bytes(16), None) for row in rows]
+
+    def learn(self, counts, seed):
+        """`counts` images of randomly chosen classes, from the training rows."""
+        rng = np.random.default_rng(seed)
+        pools = [rng.permutation(np.flatnonzero(self.labels[:5000] == label)) for label in rng.permutation(100)]
+        rows = np.hstack([pool[:count] for pool, count in zip(pools, counts, strict=False)])
+        return Learner(self.method).learn(self.examples(rows), self.context)
+
+    def scores(self, learner, rows):
+        return learner.method.scores(learner.state, self.examples(rows), learner.context(self.context))
+
+    def evaluate(self, learner):
+        confidences, classes = self.method.confidences(self.scores(learner, self.test)), list(learner.classes)
+        predictions = [Prediction("", classes[row.argmax()], row.max(), []) for row in confidences]
+        return Evaluation.of([example.label for example in self.examples(self.test)], predictions, {})
+
+    def without_text(self, learner):
+        return dataclasses.replace(learner, method=self.method.model_copy(update={"text_weight": 0}))
+
+    def misnamed(self, learner):
+        shuffled = np.random.default_rng(0).permutation(self.names).tolist()
+        return [
+            learner.rename(dict(zip(self.names, names, strict=True)), self.context)
+            for names in (shuffled, map(str, range(100)))
+        ]
+
+
+@pytest.fixture(scope="module")
+def stored(shared):
+    return Stored(shared)
+
+
+@pytest.mark.parametrize(("shots", "draws", "target"), [(50, 1, 88.5), (5, 5, 86), (1, 5, 82)])
+def test_accuracy_calibration_and_the_cost_of_meaningless_names(stored, shots, draws, target):
+    results = []
+    for seed in range(draws):
+        learner = stored.learn([50] * 60 + [shots] * 40, seed)
+        results.append(stored.evaluate(learner))
+    assert np.mean([result.accuracy for result in results]) >= target
+    assert max(result.calibration_error for result in results) < 5
+    textless = stored.evaluate(stored.without_text(learner)).accuracy
+    assert all(stored.evaluate(misnamed).accuracy > textless - 0.5 for misnamed in stored.misnamed(learner))
+
+
+@pytest.mark.parametrize(("kept", "gone"), [(1, 49), (20, 180), (300, 2700)])
+def test_forgetting_as_much_as_is_allowed_restores_the_scores(stored, kept, gone):
+    rows = np.argsort(stored.labels[:5000] // 4, kind="stable")  # A few classes at a time.
+    learner = Learner(stored.method).learn(stored.examples(rows[:kept]), stored.context)
+    before, extra = stored.scores(learner, stored.test), stored.examples(rows[kept : kept + gone])
+    learner, removals = learner.learn(extra, stored.context), [Removal(*pair) for pair in enumerate(extra, start=kept)]
+    learner.require_reversible(removals, stored.context, "forget")
+    np.testing.assert_allclose(stored.scores(learner.forget(removals, stored.context), stored.test), before, atol=1e-3)
+
+
+def test_the_name_rule_on_a_worked_example():
+    # Three of four names fit their classes, so the trust is (3 - 1) / (4 - 1). The last class has no real name.
+    affinity, counts = np.diag([0.1, 0.1, 0.1, 0.02]), np.array([16, 4, 1, 1])
+    scores, cosines = np.array([[0.5, 0.4, 0, 0], [0, 0, 0, 0.5]]), np.array([[0.2, 0.2, -1, -1]] * 2)
+    bonus = (2 / 3) ** 2 * np.array([0.5 / 4, 0.5 / 2, 0, 0])
+    np.testing.assert_allclose(
+        calibration.add_names(scores, cosines, affinity, counts, 1), scores + [bonus, 0 * bonus], atol=1e-9
+    )
+    assert calibration.name_trust(affinity[::-1]) == 0
