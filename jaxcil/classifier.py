@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxcil import devices, methods, reconcile
+from jaxcil import devices, hosts, methods, reconcile
 from jaxcil.data import Example, given
 from jaxcil.data.batches import batched
 from jaxcil.data.examples import class_name
@@ -47,6 +47,7 @@ class Classifier:
 
     def __init__(self, method: str = methods.DEFAULT, *, seed: int = 1993, **settings: Any) -> None:
         self.seed = _Options.parse({"seed": seed}).seed
+        devices.keep_compilations()
         self.progress: Progress = silent
         self.checkpoints = Checkpoints()
         self.change = Change()
@@ -93,10 +94,10 @@ class Classifier:
             additions, removals, new, moved = reconcile.to_learn(before, examples)
             if additions:
                 classes = len({*before.classes, *(example.label for example in additions)})
-                self.check(Workload(0 if before.tasks else len(additions), len(additions), classes))
+                self.check(Workload(0 if before.tasks else len(additions), classes, len(additions)))
             elif not before.tasks:
                 raise JaxcilError("None of the images can be read, so there is nothing to learn.")
-            before.require_reversible(removals, base, "relabel", arriving=len(additions))
+            before.require_reversible(removals, base, "relabel")
             after = before.rename(readable, base)
             after = (after.learn(additions, base) if additions else after).forget(removals, base)
             return after, Change(new, moved, known=len({example.digest for example in examples}) - new - moved)
@@ -104,9 +105,9 @@ class Classifier:
         self._become(*screened(work, examples, on_unreadable))
         return self
 
-    def learn_task(self, examples: Sequence[Example], base: Context) -> None:
+    def learn_task(self, examples: Sequence[Example], base: Context, names: Mapping[str, str] | None = None) -> None:
         """Learn examples exactly as they are, duplicates included, as an experiment does."""
-        self._become(self._whole().learn(examples, base), Change(learned=len(examples)))
+        self._become(self._whole().rename(names or {}, base).learn(examples, base), Change(learned=len(examples)))
 
     def forget(self, images: Source | Images, labels: Iterable[object] | None = None) -> Self:
         """Remove images exactly, as if they had never been learned. A class with no images left is gone."""
@@ -177,6 +178,13 @@ class Classifier:
 
     def save(self, path: Source, *, keep: int = 1) -> None:
         """Write the model to a folder. A model already there stays whole until this one is."""
+        write = self.saver(path, keep=keep)
+        if hosts.leads():
+            write()
+        hosts.anywhere(False)  # So that no host looks for the model too early.
+
+    def saver(self, path: Source, *, keep: int = 1) -> Callable[[], None]:
+        """Copy the model as it is now, and return the rest of `save`, which may run on another thread."""
         learner, folder = _learned(self._whole()), local_path(path).resolve()
         if keep < 1:
             raise UsageError(f"keep must be at least 1, not {keep}.")
@@ -187,12 +195,16 @@ class Classifier:
             tasks=learner.tasks,
             classes=dict(learner.classes),
             names=dict(learner.names),
-            peak_images=learner.peak_images,
             checkpoints=self.checkpoints.identities,
             summary=self.method.summary(learner.state),
         )
-        stored.save(folder, manifest, learner.state, learner.ledger, keep=keep, replaces=self._revisions.get(folder))
-        self._revisions[folder] = manifest.revision
+        state = hosts.gather(learner.state)
+
+        def write() -> None:
+            stored.save(folder, manifest, state, learner.ledger, keep=keep, replaces=self._revisions.get(folder))
+            self._revisions[folder] = manifest.revision
+
+        return write
 
     @classmethod
     def load(cls, path: Source, *, checkpoints: Mapping[str, str] | None = None) -> Self:
@@ -200,7 +212,7 @@ class Classifier:
         manifest, scoring, complete = stored.load(path)
         model = cls(manifest.method, seed=manifest.seed, **manifest.settings)
         model.checkpoints = Checkpoints(manifest.checkpoints, checkpoints)
-        known = manifest.model_dump(include={"classes", "names", "tasks", "peak_images"})
+        known = manifest.model_dump(include={"classes", "names", "tasks"})
         model._learner = Learner(model.method, model.method.restore(scoring), **known)
         model._unread, model._revisions = complete, {local_path(path).resolve(): manifest.revision}
         return model

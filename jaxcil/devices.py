@@ -1,6 +1,8 @@
 """Where arrays live: batches are split by row over every device, and weights are copied to each."""
 
 import contextlib
+import resource
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +13,7 @@ import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxcil.errors import JaxcilError
+from jaxcil.locations import cache_folder
 
 AXIS = "devices"
 Tree = Any  # Nested containers of arrays.
@@ -21,11 +24,17 @@ def mesh(devices: Sequence[Any] | None = None) -> Mesh:
 
 
 def replicate(tree: Tree, over: Mesh | None = None) -> Tree:
-    return jax.device_put(tree, NamedSharding(over or mesh(), PartitionSpec()))
+    return _put(tree, NamedSharding(over or mesh(), PartitionSpec()))
 
 
 def split(tree: Tree, over: Mesh | None = None, axis: int = 0) -> Tree:
-    return jax.device_put(tree, NamedSharding(over or mesh(), PartitionSpec(*[None] * axis, AXIS)))
+    """A host reads only its own rows, so the others may be blank."""
+    return _put(tree, NamedSharding(over or mesh(), PartitionSpec(*[None] * axis, AXIS)))
+
+
+def everywhere(tree: Tree, over: Mesh | None = None) -> Tree:
+    """`replicate` inside a jitted function."""
+    return jax.lax.with_sharding_constraint(tree, NamedSharding(over or mesh(), PartitionSpec()))
 
 
 def round_up(count: int, multiple: int) -> int:
@@ -39,13 +48,22 @@ def pad_rows(rows: Any, count: int) -> Any:
     return np.pad(np.asarray(rows), [(0, count - len(rows))] + [(0, 0)] * (rows.ndim - 1))
 
 
+def keep_compilations() -> None:
+    """Let later processes reuse compiled code, unless the program has chosen a folder for that itself."""
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+        jax.config.update("jax_compilation_cache_max_size", 10**9)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
 def describe() -> dict[str, Any]:
     device = jax.devices()[0]
-    return {"platform": device.platform, "kind": device.device_kind, "count": jax.device_count()}
+    counts = {"count": jax.device_count(), "hosts": jax.process_count()}
+    return {"platform": device.platform, "kind": device.device_kind, **counts}
 
 
 class Need(NamedTuple):
@@ -82,4 +100,21 @@ def free_host_memory() -> int:
 
 
 def device_memory() -> int:
-    return sum(device.memory_stats()["bytes_limit"] for device in jax.local_devices())
+    return jax.local_devices()[0].memory_stats()["bytes_limit"] * jax.device_count()
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has held: on its accelerators, or else on the host."""
+    if on_cpu():
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return sum(device.memory_stats()["peak_bytes_in_use"] for device in jax.local_devices())
+
+
+def _put(tree: Tree, sharding: NamedSharding) -> Tree:
+    def across_hosts(array: Any) -> jax.Array:
+        """`device_put` would first compare the hosts' whole arrays."""
+        if isinstance(array, jax.Array) and not array.is_fully_addressable:
+            return jax.device_put(array, sharding)
+        return jax.make_array_from_callback(np.shape(array), sharding, np.asarray(array).__getitem__)
+
+    return jax.device_put(tree, sharding) if sharding.is_fully_addressable else jax.tree.map(across_hosts, tree)

@@ -29,7 +29,6 @@ class Learner:
     classes: Mapping[str, int] = dataclasses.field(default_factory=dict)  # Name to image count, in order of arrival.
     names: Mapping[str, str] = dataclasses.field(default_factory=dict)
     tasks: int = 0
-    peak_images: int = 0
 
     def context(self, base: Context) -> Context:
         names = [self.names.get(name, name) for name in self.classes]
@@ -46,19 +45,15 @@ class Learner:
         features = self.method.learned_features(state, examples, context)
         digests = [example.digest for example in examples]
         ledger = self.ledger.plus(Ledger.of(digests, context.labels(examples), self.tasks, features))
-        return dataclasses.replace(
-            grown, state=state, ledger=ledger, peak_images=max(self.peak_images, len(ledger.labels))
-        )
+        return dataclasses.replace(grown, state=state, ledger=ledger)
 
-    def require_reversible(self, removals: Sequence[Removal], base: Context, verb: str, arriving: int = 0) -> None:
-        """Refuse what `forget` could not undo exactly, once `arriving` more images have been learned."""
+    def require_reversible(self, removals: Sequence[Removal], base: Context, verb: str) -> None:
+        """Refuse what `forget` could not undo exactly."""
         if not removals:
             return
         rows, examples = [removal.row for removal in removals], [removal.example for removal in removals]
-        held = len(self.ledger.labels) + arriving
-        peak = max(self.peak_images, held)
         for task in np.unique(self.ledger.tasks[rows]).tolist():
-            if reason := self.method.why_permanent(task, (held - len(rows)) / peak, peak):
+            if reason := self.method.why_permanent(task):
                 names = [example.name for row, example in removals if self.ledger.tasks[row] == task]
                 raise JaxcilError(f"Cannot {verb} {some(names, 3)}: {reason}. Learn a new model from the right images.")
         features = self.method.learned_features(self.state, examples, self.context(base))

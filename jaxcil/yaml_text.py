@@ -29,6 +29,17 @@ def assignments(texts: Iterable[str]) -> dict[str, Any]:
     return values
 
 
+def sweeps(texts: Iterable[str]) -> dict[str, list[Any]]:
+    """`KEY=A,B,C` lists."""
+    values = {}
+    for sweep in texts:
+        key, equals, text = (part.strip() for part in sweep.partition("="))
+        if not (key and equals and text):
+            raise UsageError(f"--sweep takes KEY=A,B, such as top_k=1,5, not {sweep!r}.")
+        values[key] = load(text if text.startswith("[") else f"[{text}]", f"The values of {key}")
+    return values
+
+
 def names(file: Path) -> dict[str, str]:
     """`class: readable name` lines. Everything is text, so classes called `007` or `no` stay that."""
     table = _load(file.read_bytes(), str(file), _Text)

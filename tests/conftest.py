@@ -1,4 +1,5 @@
 import os
+import tempfile
 from pathlib import Path
 
 import hypothesis
@@ -8,6 +9,15 @@ from tests import tiny
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 hypothesis.settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    """All tests and the processes that they start compile each program once."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
+    os.environ.update(JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0", JAX_COMPILATION_CACHE_MAX_SIZE=str(10**9))
 
 
 @pytest.fixture(autouse=True)

@@ -16,10 +16,13 @@ from jaxcil.encoders.image import ImageEncoder, InputSettings
 ROOT = Path(__file__).parent.parent
 
 
+def environment(devices=1):
+    return os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices), "COLUMNS": "200"}
+
+
 def python(*arguments, devices=1):
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices), "COLUMNS": "200"}
     command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=900)
+    return subprocess.run(command, cwd=ROOT, env=environment(devices), capture_output=True, text=True, timeout=900)
 
 
 def on_devices(count, function, *arguments):

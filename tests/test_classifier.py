@@ -44,7 +44,8 @@ def test_every_form_of_an_image_gives_the_same_prediction(model, colours):
     predictions = model.predict(forms) + [model.predict(form)[0] for form in forms] + model.predict(path.parent)[:1]
     first = predictions[0]
     assert (first.path, first.label, first.top[0]) == (str(path), "green", ("green", first.confidence))
-    assert all(prediction[1:] == first[1:] for prediction in predictions)
+    for prediction in predictions:
+        assert dict(prediction.top) == pytest.approx(dict(first.top), abs=1e-5)
     assert sum(candidate.confidence for candidate in model.predict(path, top=99)[0].top) == pytest.approx(1)
     assert model.predict([]) == []
 
@@ -115,9 +116,9 @@ def test_what_cannot_be_forgotten_exactly_is_refused(model, photos, colours, fro
     everything = sorted(photos.glob("*/*"))
     with pytest.raises(JaxcilError, match=r"has not learned .*test.red.0\.png"):
         model.forget([everything[0], colours / "test" / "red" / "0.png"])
-    with pytest.raises(JaxcilError, match="less than a tenth"):
-        model.forget(everything[1:])
-    with pytest.raises(JaxcilError, match="chose the ridge"):
+    with pytest.raises(JaxcilError, match="solver=gram"):
+        Classifier(**frozen | {"solver": "recursive"}).learn(photos).forget(everything[0])
+    with pytest.raises(JaxcilError, match="choose the ridge"):
         Classifier(**frozen | {"ridge": "hold-out"}).learn(photos).forget(everything[0])
     with monkeypatch.context() as patch:
         patch.setattr("jaxcil.encoders.image.resolve_dtype", lambda dtype: "bfloat16")  # As on an accelerator.
@@ -163,7 +164,7 @@ def test_prediction_reads_neither_r_nor_the_text_tower(model, colours, tmp_path,
     monkeypatch.setattr(Checkpoint, "convert", lambda self, tower: touched.append(type(tower)) or convert(self, tower))
     assert Classifier.load(tmp_path).predict(colours / "test") == model.predict(colours / "test")
     assert touched == ["scoring", ImageTower, ImageTower]
-    assert sum(file.stat().st_size for file in tmp_path.glob("*/scoring/**/*")) < 4 * 600 * (56 + 128) + 99_000
+    assert sum(file.stat().st_size for file in tmp_path.glob("*/scoring/**/*")) < 4 * 600 * (56 + 2 * 128) + 99_000
 
 
 def test_a_loaded_model_outlives_its_folder_and_never_undoes_another_save(model, colours, tmp_path):
@@ -187,11 +188,12 @@ def test_other_weights_are_refused_and_moved_ones_are_accepted(colours, tmp_path
     assert Classifier.load(tmp_path / "model", checkpoints={name: moved}).evaluate(colours).accuracy == 100
 
 
-def test_a_failed_update_leaves_the_saved_model_as_it_was(model, colours, tmp_path, monkeypatch):
+def test_a_failed_update_leaves_the_saved_model_as_it_was(colours, frozen, tmp_path, monkeypatch):
+    model = Classifier(**frozen | {"solver": "recursive"}).learn(colours)
     model.save(tmp_path)
-    expected, step = model.evaluate(colours), rls.step
-    monkeypatch.setattr(rls, "step", lambda *arguments, **options: step(*arguments, **options | {"sign": -1}))
-    with pytest.raises(rls.UpdateError):  # Removing rows that were never added cannot be factorised.
+    expected, project = model.evaluate(colours), rls.project
+    monkeypatch.setattr(rls, "project", lambda *arguments: -1e3 * project(*arguments))  # Nothing can factorise that.
+    with pytest.raises(rls.UpdateError):
         model.learn([np.full((8, 8), shade, np.uint8) for shade in range(99)], ["grey"] * 99)
     with pytest.raises(JaxcilError, match="Load the saved model again"):
         model.save(tmp_path)

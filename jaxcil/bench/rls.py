@@ -44,9 +44,10 @@ def measure(width: int, block: int, device_count: int, rows: int, repeats: int) 
     mesh = devices.mesh(jax.devices()[:device_count])
     features, targets = problem(rows, width)
     state = rls.init(width, CLASSES, ridge=RIDGE, mesh=mesh)
-    state = rls.update(state, features[:1], targets[:1], block=block)
-    inputs = [jax.ShapeDtypeStruct((block, columns), np.float32) for columns in (width, CLASSES)]
-    peak = peak_bytes(rls.step.lower(state, *inputs, mesh=mesh).compile())
+    for _ in range(2):  # The first update from a blank state takes a shorter way.
+        state = rls.update(state, features[:1], targets[:1], block=block)
+    inputs = [jax.ShapeDtypeStruct((block, columns), np.float32) for columns in (width, CLASSES, width)]
+    peak = peak_bytes(rls.step.lower(state, *inputs, mesh).compile())
     median = median_seconds(lambda state: rls.update(state, features, targets, block=block), state, repeats)
     operations = devices.round_up(rows, block) * _operations_per_row(width, block)
     return Timing(width, block, device_count, rows, rows / median, operations / median / 1e9, peak / 2**20)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import jaxcil
-from jaxcil.cli import bench, demo, evaluate, forget, info, learn, predict, run, terminal
+from jaxcil.cli import bench, demo, evaluate, forget, info, learn, predict, report, run, terminal
 from jaxcil.errors import JaxcilError, UsageError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -19,6 +19,7 @@ app.command("eval")(evaluate.evaluate)
 app.command()(info.info)
 app.command()(forget.forget)
 app.command()(run.run)
+app.command()(report.report)
 app.add_typer(bench.app, name="bench")
 
 
@@ -40,6 +41,7 @@ def _root(
 def main() -> None:
     terminal.show_notices()
     warnings.filterwarnings("ignore", module="PIL")  # About odd metadata. What matters is reported by name.
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")  # It compiles instead.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Stop as tidily as for Ctrl+C.
     try:
         app(prog_name="jaxcil")

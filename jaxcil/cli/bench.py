@@ -4,7 +4,7 @@ import itertools
 import json
 import os
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Option
@@ -16,6 +16,9 @@ from jaxcil.errors import UsageError
 app = typer.Typer(no_args_is_help=True, help="Measure throughput on this machine.")
 
 Repeats = Annotated[int, Option(min=1, metavar="N", help="Timings to take the median of.")]
+ImageSize = Annotated[int, Option(min=16, max=2048, metavar="N", help="Side of the input.")]
+Dtype = Annotated[Literal["auto", "float32", "bfloat16"], Option(help="Precision of the products.")]
+Fused = Annotated[bool, Option("--fused", help="Use fused attention.")]
 
 _MAX_SIMULATED_DEVICES = 64
 
@@ -46,21 +49,47 @@ def rls(
 
 
 @app.command()
+def encoder(
+    batches: Annotated[str | None, Option(metavar="A,B", help="Images at once.", show_default="as in a run")] = None,
+    image_size: ImageSize = 224,
+    dtype: Dtype = "auto",
+    fused: Fused = False,
+    repeats: Repeats = 5,
+    as_json: AsJson = False,
+) -> None:
+    """Images per second of a ViT-B/16, and how near that is to the machine's matrix-multiply rate."""
+    sizes = _counts(batches, "--batches") if batches else []
+
+    from jaxcil.bench.encoder import measure
+    from jaxcil.bench.workloads import Model
+    from jaxcil.encoders.running import batch_size
+
+    model = Model(image_size, dtype, fused)
+    cases = [(model, size, repeats) for size in sizes or [batch_size(model.tower.grid**2)]]
+    _report(measure, cases, ["Batch", "Images/s", "GFLOP/s", "% of ceiling", "Peak MiB"], as_json)
+
+
+@app.command()
 def pkt(
     batches: Annotated[str, Option(metavar="A,B", help="Images per step.")] = "16,128",
-    image_size: Annotated[int, Option(min=16, max=2048, metavar="N", help="Side of the input.")] = 224,
+    image_size: ImageSize = 224,
+    dtype: Dtype = "auto",
+    fused: Fused = False,
     repeats: Repeats = 3,
     as_json: AsJson = False,
 ) -> None:
     """Images per second and peak memory of PriViLege's training step."""
-    cases = [(batch, image_size, repeats) for batch in _counts(batches, "--batches")]
+    sizes = _counts(batches, "--batches")
 
     from jaxcil.bench.pkt import measure
+    from jaxcil.bench.workloads import Model
 
+    model = Model(image_size, dtype, fused)
+    cases = [(model, size, repeats) for size in sizes]
     _report(measure, cases, ["Batch", "At once", "Devices", "Images/s", "Peak MiB"], as_json)
 
 
-def _report(measure: Callable[..., Any], cases: Sequence[tuple[int, ...]], headings: list[str], as_json: bool) -> None:
+def _report(measure: Callable[..., Any], cases: Sequence[tuple[Any, ...]], headings: list[str], as_json: bool) -> None:
     from jaxcil.devices import describe
 
     timings = []

@@ -17,7 +17,9 @@ def learn(
     source: Source,
     method: Annotated[
         str | None,
-        Option(metavar="NAME", help="For a new model: analytic, vila or privilege.", show_default="analytic"),
+        Option(
+            metavar="NAME", help="For a new model: analytic, vila, privilege or a baseline.", show_default="analytic"
+        ),
     ] = None,
     assignments: Assignments = None,
     names: Annotated[

@@ -7,7 +7,6 @@ import re
 import statistics
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import rich.progress
@@ -108,14 +107,21 @@ def show_task(run: "Run") -> None:
     err.print(table(["Task", "Classes", *columns.values()], rows[-10:], title))
 
 
-def show_results(results: "Results", folder: Path | None) -> None:
+def show_results(results: "Results", folder: object) -> None:
     labels = {"base": "Accuracy after the first task", "last": "Last accuracy", "average": "Average accuracy"}
     labels |= {name: f"  {heading}" for name, heading in _HEADINGS.items()}
     order = ["base", "average", "last", *_HEADINGS]
     rows = [[labels[name], _figure([run.headline[name] for run in results.runs])] for name in order]
     rows.append(["Time", _clock(sum(run.seconds for run in results.runs))])
     seeds = f"seed {results.runs[0].seed}" if len(results.runs) == 1 else f"{len(results.runs)} seeds"
-    out.print(table([results.method, seeds], rows, names=1))
+    headings = [results.method, seeds]
+    if results.published:
+        headings.append("Published")
+        rows = [
+            [*row, _figure([getattr(results.published, name, None)])]
+            for row, name in zip(rows, [*order, "time"], strict=True)
+        ]
+    out.print(table(headings, rows, names=1))
     if folder:
         say(f"The results, the plot and the model are in {folder}.")
 

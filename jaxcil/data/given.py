@@ -9,11 +9,12 @@ import numpy as np
 from PIL import Image
 
 from jaxcil.data.batches import ahead
-from jaxcil.data.decode import SUFFIXES, decode_picture
-from jaxcil.data.examples import Example, class_name, digest, unreadable
+from jaxcil.data.decode import SUFFIXES
+from jaxcil.data.examples import Example, class_name, unreadable
 from jaxcil.data.folders import files_under, read_file
+from jaxcil.data.pictures import from_picture
 from jaxcil.data.sources import open_source
-from jaxcil.errors import UnreadableError, UsageError
+from jaxcil.errors import UsageError
 
 
 def labelled(images: Any, labels: Iterable[object] | None, *, test: bool = False) -> Sequence[Example]:
@@ -77,24 +78,7 @@ def _example(image: Any, position: int, label: object) -> Example:
         return image._replace(label=class_name(label)) if label != "" else image
     if _is_path(image):
         return read_file(Path(image).expanduser(), label)
-    name = f"image {position}"
-    if not isinstance(image, Image.Image):
-        image = np.asarray(image)
-        if image.dtype != np.uint8 or image.ndim < 2 or image.shape[2:] not in [(), (1,), (3,), (4,)] or not image.size:
-            raise UsageError(
-                f"{name} is {image.dtype} of shape {list(image.shape)}. "
-                "Arrays must be uint8, as [height, width] or [height, width, 3]."
-            )
-        image = image[..., 0] if image.shape[2:] == (1,) else image
-
-    def load() -> Image.Image:
-        return decode_picture(image if isinstance(image, Image.Image) else Image.fromarray(image), name)
-
-    try:
-        picture = load()
-    except UnreadableError as error:
-        return unreadable(name, label, str(error))
-    return Example(name, class_name(label), digest(str(picture.size).encode() + picture.tobytes()), load)
+    return from_picture(image, f"image {position}", label)
 
 
 def _is_path(item: Any) -> bool:

@@ -4,9 +4,9 @@ import os
 import re
 from pathlib import Path
 
-from jaxcil.data.examples import TEST_SPLITS, Dataset, from_splits
+from jaxcil.data.examples import TEST_SPLITS, Dataset, Split, from_splits
 from jaxcil.data.folders import files_under, read_folder, subfolders
-from jaxcil.data.parquet import read_parquet
+from jaxcil.data.official import read_official
 from jaxcil.data.tfds import read_tfds
 from jaxcil.errors import JaxcilError, UsageError, some
 
@@ -16,16 +16,18 @@ _SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(_SPLIT_NAMES)})(?![a-z])")
 
 
 def open_source(source: str | os.PathLike[str]) -> Dataset:
-    """Open class folders, a Parquet file, a folder with either kind as splits, or `tfds:NAME`."""
+    """Open class folders, a Parquet file, a folder with either kind as splits, an official download, or `tfds:NAME`."""
     if (name := os.fspath(source)).startswith("tfds:"):
         return read_tfds(name.removeprefix("tfds:"))
     path = Path(source).expanduser()
     if not path.exists():
         raise UsageError(f"{path} does not exist. Give a folder of class folders, a Parquet file or tfds:NAME.")
     if path.is_file():
-        return from_splits(["train"], lambda _: read_parquet([path]), path)
+        return from_splits(["train"], lambda _: _read_parquet([path]), path)
+    if dataset := read_official(path):
+        return dataset
     if shards := _parquet_shards(path):
-        return from_splits(shards, lambda split: read_parquet(shards[split]), path)
+        return from_splits(shards, lambda split: _read_parquet(shards[split]), path)
     # A class may be called "train", as in CIFAR-100, so that name alone does not make a split.
     folders = {folder.name: folder for folder in subfolders(path)}
     splits = [name for name, folder in folders.items() if name.lower() in _SPLIT_NAMES and subfolders(folder)]
@@ -40,6 +42,12 @@ def open_source(source: str | os.PathLike[str]) -> Dataset:
             "If it is a class, move its images out of their subfolders."
         )
     return Dataset(read_folder(path), None)
+
+
+def _read_parquet(files: list[Path]) -> Split | None:
+    from jaxcil.data.parquet import read_parquet  # Prediction should not wait for pyarrow.
+
+    return read_parquet(files)
 
 
 def _only_splits(folders: dict[str, Path]) -> bool:

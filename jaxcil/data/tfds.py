@@ -6,12 +6,15 @@ GPU's memory. TensorFlow is imported only to prepare a data set that is not ther
 
 import struct
 from collections.abc import Iterator
+from pathlib import PurePosixPath
 from typing import Any
 
 from jaxcil.data.examples import Dataset, Split, from_splits, numbered
 from jaxcil.data.labels import label_column
 from jaxcil.data.spool import Spool
 from jaxcil.errors import JaxcilError
+
+_ID_FEATURES = ("id", "image/filename", "file_name")
 
 
 def read_tfds(name: str) -> Dataset:
@@ -54,16 +57,21 @@ def _read_split(info: Any, split: str, image: str, label: str) -> Split | None:
     file_format = info.file_format.value if info.file_format else "tfrecord"
     if file_format not in readers:
         raise JaxcilError(f"tfds:{info.name} is stored as {file_format}. Prepare it as tfrecord or array_record.")
-    spool, names, examples = Spool(), info.features[label].names, []
+    spool, names, examples = Spool(), list(info.features[label].names), []
+    id_feature = next((key for key in _ID_FEATURES if key in info.features), None)
     records = [readers[file_format](path) for path in info.splits[split].filepaths]
     count = 0
     for count, record in enumerate((record for shard in records for record in shard), start=1):
         fields = tf_example_pb2.Example.FromString(record).features.feature
         if (value := fields[label].int64_list.value[0]) >= 0:  # Withheld labels are -1.
-            name = f"record {count - 1} of tfds:{info.name} {split}"
+            ids = fields[id_feature].bytes_list.value if id_feature else []
+            name = f"tfds:{info.name}/{split}/{ids[0].decode(errors='replace') if ids else f'{count - 1:09}'}"
+            if "label_name" in fields and id_feature:  # CUB numbers its classes, and only their folders name them.
+                names[value] = PurePosixPath(name).parent.name
             examples.append(spool.add(name, names[value], fields[image].bytes_list.value[0]))
     if count != info.splits[split].num_examples:
         raise JaxcilError(f"The {split} files in {info.data_dir} are incomplete. Delete them and prepare it again.")
+    examples.sort(key=lambda example: example.name)  # tfds shuffles its records, and shot lists count positions.
     return numbered(examples, names) if examples else None
 
 

@@ -18,19 +18,21 @@ from jaxcil.errors import JaxcilError
 
 Tower = ImageTower | TextTower
 
+_UNTRAINED = "untrained:"  # Before a name, this takes the architecture and draws its weights at random.
+
 
 class Checkpoint:
     """Opening one reads only its configuration, so a job whose features are cached loads no weights."""
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.folder, self._files = files.locate(name)
+        self.folder, self._files = files.locate(name.removeprefix(_UNTRAINED))
         self.image, self.text = _read_layout(self.folder, name)
         self._loaded: dict[tuple[Tower, str], devices.Tree] = {}
 
     @functools.cached_property
     def identity(self) -> str:
-        return files.identity(self._files)
+        return "untrained" if self.name.startswith(_UNTRAINED) else files.identity(self._files)
 
     def weights(self, tower: Tower, dtype: str) -> devices.Tree:
         """The parameters of one of its towers, on every device."""
@@ -40,6 +42,8 @@ class Checkpoint:
 
     def convert(self, tower: Tower) -> devices.Tree:
         """The same in float32 on the host, read afresh."""
+        if self.name.startswith(_UNTRAINED):
+            return random_weights(tower)
         if isinstance(tower, TextTower):
             assert self.text
             return convert(self._files, self.text.table, shapes(tower), self.name)
@@ -71,6 +75,18 @@ def shapes(tower: Tower) -> devices.Tree:
     else:
         inputs = [jax.ShapeDtypeStruct((1, tower.image_size, tower.image_size, 3), jnp.float32)]
     return jax.eval_shape(lambda *inputs: tower.init(jax.random.key(0), *inputs), *inputs)["params"]
+
+
+def random_weights(tower: Tower) -> devices.Tree:
+    """A ViT's usual start, from the one random stream that NumPy promises never to change."""
+    rng = np.random.RandomState(0)
+
+    def draw(path: Any, leaf: Any) -> np.ndarray:
+        if len(leaf.shape) > 1:
+            return (0.02 * rng.standard_normal(leaf.shape)).astype(np.float32)
+        return np.full(leaf.shape, path[-1].key.endswith("scale"), np.float32)
+
+    return jax.tree.map_with_path(draw, shapes(tower))
 
 
 def parameter_count(tower: Tower) -> int:

@@ -4,14 +4,14 @@ import dataclasses
 import functools
 import hashlib
 from collections.abc import Iterator, Sequence
-from typing import Self
+from typing import Any, Literal, Self
 
 import jax
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, UInt8
 from pydantic import Field
 
-from jaxcil import devices
+from jaxcil import devices, hosts
 from jaxcil.data import Example
 from jaxcil.data.batches import ahead, batched
 from jaxcil.devices import Tree
@@ -37,6 +37,8 @@ class InputSettings(Settings):
     """The first encoder's normalisation: its checkpoint's, none beyond [0, 1], or a data set's statistics."""
     dtype: Dtype = "auto"
     """Precision of the encoders' products. `auto` is float32 on a CPU and bfloat16 elsewhere."""
+    attention: Literal["plain", "fused"] = "plain"
+    """`fused` is cuDNN's kernel, for bfloat16 on an Ampere or later GPU. It has not been run on one."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,12 +56,23 @@ class Network:
     def outputs(
         self, weights: Tree, additions: Additions, pixels: Images, dropout: PRNGKeyArray | None = None
     ) -> Float[Array, "batch outputs dim"]:
-        """What the tower returns. Top-level parameters under `additions["weights"]` replace the pretrained ones."""
+        """The class token's output, then those of any inserted tokens."""
+        return self.apply(weights, additions, pixels, dropout)
+
+    def apply(
+        self, weights: Tree, additions: Additions, pixels: Images, dropout: PRNGKeyArray | None = None, **options: Any
+    ) -> Any:
+        """Run the tower. Top-level parameters under `additions["weights"]` replace the pretrained ones."""
         tuned = {
             name: jax.tree.map(lambda new, old: new.astype(old.dtype), part, weights[name])
             for name, part in additions.get("weights", {}).items()
         }
-        return self.tower.apply({"params": weights | tuned}, self.view.normalise(pixels), additions, dropout)  # type: ignore[return-value]
+        inputs = self.view.normalise(pixels), self.expand(additions), dropout
+        return self.tower.apply({"params": weights | tuned}, *inputs, **options)
+
+    def expand(self, additions: Additions) -> Additions:
+        """From a method's own layout to the transformer's."""
+        return additions
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -79,7 +92,10 @@ class ImageEncoder:
         view = view.interpolating(settings.interpolation).scaling(settings.pixel_scale)
         if view.size < tower.patch_size:
             raise UsageError(f"image_size must be at least {tower.patch_size}, the patch size of {checkpoint.name}.")
-        return cls(checkpoint, Network(tower.clone(image_size=view.size), view), resolve_dtype(settings.dtype))
+        shape = dataclasses.replace(tower.shape, fused=settings.attention == "fused")
+        return cls(
+            checkpoint, Network(tower.clone(shape=shape, image_size=view.size), view), resolve_dtype(settings.dtype)
+        )
 
     @property
     def tower(self) -> ImageTower:
@@ -100,12 +116,14 @@ class ImageEncoder:
 
     def encode(self, examples: Sequence[Example]) -> Iterator[Float[np.ndarray, "batch dim"]]:
         """The examples' features, a batch at a time."""
-        size = batch_size(self.tower.grid**2)
-        pixels = ahead(self._pixels, examples, distance=4 * size)
-        forward = functools.partial(_forward, self.network, self.weights, devices.replicate(self.additions))
+        size = batch_size(self.tower.grid**2) if len(examples) > 1 else jax.device_count()
+        own, blank = hosts.own_rows(size), np.zeros((self.tower.image_size,) * 2 + (3,), np.uint8)
+        rows = range(len(examples))
+        pixels = ahead(lambda row: self.pixels(examples[row]) if own[row % size] else blank, rows, distance=4 * size)
+        forward = functools.partial(run_network, self.network, self.weights, devices.replicate(self.additions))
         return run_batches(forward, ([np.stack(batch)] for batch in batched(pixels, size)), size)
 
-    def _pixels(self, example: Example) -> Pixels:
+    def pixels(self, example: Example) -> Pixels:
         view = self.network.view
         if self.draw is None:
             return view.fixed(example.load())
@@ -114,5 +132,5 @@ class ImageEncoder:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _forward(network: Network, weights: Tree, additions: Additions | None, pixels: Images) -> Array:
-    return network(weights, additions, pixels)
+def run_network(network: Network, weights: Tree, additions: Additions | None, pixels: Images) -> Array:
+    return devices.everywhere(network(weights, additions, pixels))

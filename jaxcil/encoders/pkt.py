@@ -10,9 +10,9 @@ Its additions, each of which an ablation can leave out:
 """
 
 import dataclasses
-import functools
 from typing import Literal
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
@@ -35,15 +35,13 @@ class PktNetwork(Network):
     ) -> Float[Array, "batch dim"]:
         return feature(self.outputs(weights, additions or {}, pixels))
 
-    def outputs(
-        self, weights: Tree, additions: Additions, pixels: Images, dropout: PRNGKeyArray | None = None
-    ) -> Float[Array, "batch outputs dim"]:
-        """The class token's output, then those of the vision and language tokens if there are any."""
+    def expand(self, additions: Additions) -> Additions:
+        pools = {name: additions[name] for name in ("specific", "generic") if name in additions}
         blocks = {}
-        if additions.keys() & {"b_prompt", "specific", "generic"}:
-            for index in range(self.prompt_blocks):
-                blocks[f"block_{index}"] = {"context": functools.partial(_context, additions, index)}
-        return super().outputs(weights, {**additions, **blocks}, pixels)
+        for index in range(self.prompt_blocks if pools or "b_prompt" in additions else 0):
+            prompt = additions["b_prompt"][index] if "b_prompt" in additions else (1, 1)
+            blocks[f"block_{index}"] = {"context": jax.tree_util.Partial(_context, pools, prompt)}
+        return {**additions, **blocks}
 
 
 def feature(outputs: Float[Array, "batch outputs dim"]) -> Float[Array, "batch dim"]:
@@ -68,12 +66,12 @@ def init_prompts(
     return {name: value for name, (wanted, value) in parts.items() if wanted}
 
 
-def _context(additions: Additions, index: int, heads: Heads, branch: Tokens) -> dict[str, Tokens]:
+def _context(pools: Additions, prompt: Tree, heads: Heads, branch: Tokens) -> dict[str, Tokens]:
     """Each image's own key and value. With one modulation, it serves both; the plain pass is dropped with none."""
     sources = {"specific": heads, "generic": branch[:, :, None]}
-    sums = [_pool(additions[name], source) for name, source in sources.items() if name in additions]
+    sums = [_pool(pools[name], source) for name, source in sources.items() if name in pools]
     sums = sums or [jnp.ones_like(branch, shape=(len(branch), 1, branch.shape[-1]))]
-    key, value = additions["b_prompt"][index] if "b_prompt" in additions else (1, 1)
+    key, value = prompt
     return {"key": key * sums[0], "value": value * sums[-1]}
 
 

@@ -14,6 +14,23 @@ def product(left: Array, right: Array, dtype: Any) -> Array:
     return jnp.matmul(left.astype(dtype), right.astype(dtype), precision=precision, preferred_element_type=jnp.float32)
 
 
+def unit(vectors: Array) -> Array:
+    """Unlike a division by the norm, this has a finite gradient at zero."""
+    return vectors * jax.lax.rsqrt((vectors**2).sum(axis=-1, keepdims=True) + 1e-12)
+
+
+def cosines(rows: Array, others: Array) -> Array:
+    return product(unit(rows), unit(others).T, jnp.float32)
+
+
+def fused_attention(query: Array, key: Array, value: Array) -> Array:
+    """cuDNN's kernel for bfloat16 on a GPU. JAX's stand-in elsewhere is slower than attention written out."""
+    cudnn = jax.default_backend() == "gpu" and query.dtype == jnp.bfloat16
+    with jax.default_matmul_precision("highest" if query.dtype == jnp.float32 else None):
+        heads = jax.nn.dot_product_attention(query, key, value, implementation="cudnn" if cudnn else "xla")
+    return heads.astype(jnp.float32)
+
+
 def linear(layer: Mapping[str, Array], x: Array) -> Array:
     """Weights are [out, in], as checkpoints store them. Their dtype sets the product's precision."""
     y = _project(x, layer["weight"])

@@ -71,4 +71,4 @@ def _tokenizer(folder: Path, family: str) -> Any:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _forward(tower: TextTower, weights: devices.Tree, ids: Array, ends: Array) -> Any:
-    return tower.apply({"params": weights}, ids, ends)
+    return devices.everywhere(tower.apply({"params": weights}, ids, ends))

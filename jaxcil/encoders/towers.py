@@ -8,11 +8,11 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxcil.encoders.transformer import Additions, Attention, Linear, Mlp, Shape, Tokens, norm, run_blocks
 
-_embedding = nn.initializers.normal(0.02)
+_embedding = nn.initializers.zeros
 
 
 class ImageTower(nn.Module):
-    """Besides the blocks' additions, this takes `tokens` [n, width], which go in after the class token."""
+    """Besides the blocks' additions, this takes `tokens` [n, width] or [batch, n, width] to follow the class token."""
 
     shape: Shape
     patch_size: int
@@ -40,6 +40,14 @@ class ImageTower(nn.Module):
         tokens, shape = self.tokens, self.shape
         return 4 * tokens * (8 * shape.width + 2 * shape.mlp_width + 2 * shape.heads * tokens)
 
+    @property
+    def multiply_adds(self) -> int:
+        """Of one image's pass through the patch embedding and all blocks, as papers count FLOPs."""
+        tokens, shape = self.tokens, self.shape
+        mlp = (3 if shape.activation == "swiglu" else 2) * shape.mlp_width
+        per_token = shape.depth * (4 * shape.width + mlp + 2 * tokens) + 3 * self.patch_size**2
+        return tokens * shape.width * per_token
+
     @nn.compact
     def __call__(
         self,
@@ -50,11 +58,14 @@ class ImageTower(nn.Module):
         """The image's feature, followed by what each inserted token has become, in the same space."""
         additions = additions or {}
         x = self._embed(pixels, additions.get("tokens"))
-        inserted = len(additions.get("tokens", ()))
+        inserted = additions["tokens"].shape[-2] if "tokens" in additions else 0
         if self.pooling == "token":
-            outputs = run_blocks(self.shape, x, additions, keep=1 + inserted, dropout=dropout)
+            outputs = run_blocks(self, self.shape, x, additions, keep=1 + inserted, dropout=dropout)
         else:
-            x, pool = run_blocks(self.shape, x, additions, dropout=dropout), AttentionPool(self.shape, name="pool")
+            x, pool = (
+                run_blocks(self, self.shape, x, additions, dropout=dropout),
+                AttentionPool(self.shape, name="pool"),
+            )
             outputs = jnp.stack([pool(x[:, inserted:]), *(pool(x[:, at : at + 1]) for at in range(inserted))], axis=1)
         return Linear(self.projection, bias=False, name="projection")(outputs) if self.projection else outputs
 
@@ -102,8 +113,8 @@ class TextTower(nn.Module):
         project = Linear(self.dim, bias=self.family != "clip", name="projection")
         if self.family == "bert":
             x = norm(shape, "input_norm")(x + self.param("segments", _embedding, (2, shape.width))[0])
-            x = run_blocks(shape, x, {}, keep=1, visible=places <= ends[:, None], post_norm=True)
+            x = run_blocks(self, shape, x, {}, keep=1, visible=places <= ends[:, None], post_norm=True)
             return jnp.tanh(project(x[:, 0]))
-        x = run_blocks(shape, x, {})
+        x = run_blocks(self, shape, x, {})
         # CLIP is causal and reads the end of the text. SigLIP reads the last position, padding or not.
         return project(x[jnp.arange(len(x)), ends] if self.family == "clip" else x[:, -1])

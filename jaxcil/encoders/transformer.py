@@ -1,12 +1,13 @@
 """The one transformer.
 
-Pretrained weights are the module's parameters. Whatever a method trains on top of them arrives as a
-separate tree of *additions*, keyed by block (`block_0`, ...), each of which may hold:
+Pretrained weights are the module's parameters, so `init` serves only to find their shapes. Whatever
+a method trains on top of them arrives as a separate tree of *additions*, keyed by block (`block_0`, ...),
+each of which may hold:
 
     adapter   {"down": layer, "up": layer}, a bottleneck beside the MLP
     query     {"down": layer, "up": layer}, a low-rank term on that projection; likewise `value`
     prefix    {"key": [batch, n, width], "value": the same}, put before the projected keys and values
-    context   the same, but put there before the projections; or a function that makes it from what a
+    context   the same, but put there before the projections; or a `Partial` that makes it from what a
               plain pass through the block gives: the attention heads' outputs, and the MLP's
 """
 
@@ -20,7 +21,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from jaxcil.encoders.products import linear, product
+from jaxcil.encoders.products import fused_attention, linear, product
 
 Tokens = Float[Array, "batch tokens width"]
 Heads = Float[Array, "batch tokens heads head_width"]
@@ -49,6 +50,7 @@ class Shape:
     qkv_bias: bool = True
     layer_scale: bool = False
     causal: bool = False
+    fused: bool = False  # Whether attention is one kernel.
 
 
 class Linear(nn.Module):
@@ -57,7 +59,7 @@ class Linear(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        layer = {"weight": self.param("weight", nn.initializers.normal(0.02), (self.features, x.shape[-1]))}
+        layer = {"weight": self.param("weight", nn.initializers.zeros, (self.features, x.shape[-1]))}
         if self.bias:
             layer["bias"] = self.param("bias", nn.initializers.zeros, (self.features,))
         return linear(layer, x)
@@ -91,13 +93,17 @@ class Attention(nn.Module):
 
         query, key, value = project("query", queries), project("key", source), project("value", source)
         dtype = self.variables["params"]["query"]["weight"].dtype
-        # Written out, this is 14 % faster on a CPU than with jax.nn.dot_product_attention.
         logits = product(query * query.shape[-1] ** -0.5, key.mT, dtype)
         if shape.causal:
             logits = jnp.where(jnp.tri(queries.shape[1], source.shape[1], dtype=bool), logits, -jnp.inf)
         if visible is not None:
             logits = jnp.where(visible[:, None, None], logits, -jnp.inf)
-        heads = product(jax.nn.softmax(logits), value, dtype).swapaxes(1, 2)
+        weights = jax.nn.softmax(logits)
+        self.sow("intermediates", "attention", weights)
+        if shape.fused:  # Only image towers, which mask nothing. The compiler drops the lines above.
+            heads = fused_attention(*(part.swapaxes(1, 2).astype(dtype) for part in (query, key, value)))
+        else:
+            heads = product(weights, value, dtype).swapaxes(1, 2)
         return Linear(shape.width, name="out")(heads.reshape(queries.shape)), heads
 
 
@@ -148,6 +154,7 @@ class Block(nn.Module):
 
 
 def run_blocks(
+    tower: nn.Module,
     shape: Shape,
     x: Tokens,
     additions: Additions,
@@ -157,16 +164,39 @@ def run_blocks(
     visible: Mask | None = None,
     post_norm: bool = False,
 ) -> Tokens:
-    """All blocks and the final norm, inside a compact module.
+    """All blocks and the final norm, inside a tower's compact method.
 
-    Only the first `keep` tokens come back, so the last block skips the others. Flax's
-    `capture_intermediates` returns what any layer computed on the way.
+    Only the first `keep` tokens come back, so the last block skips the others. With a mutable
+    `intermediates` collection, the tower also returns each block's attention weights.
     """
+    block = Block(shape, post_norm, parent=None)
     for index in range(shape.depth):
         name, kept = f"block_{index}", keep if index == shape.depth - 1 else None
-        keys = None if dropout is None else jax.vmap(jax.random.fold_in, (0, None))(dropout, index)
-        x = Block(shape, post_norm, name=name)(x, additions.get(name, {}), kept, keys, visible)
+        weights = tower.variable("params", name, _blank_block, block).value
+        x, attention = _run_block(block, kept, weights, x, additions.get(name, {}), dropout, index, visible)
+        tower.sow("intermediates", "attention", attention)
     return x if post_norm else norm(shape, "final_norm")(x)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))  # So that equal blocks are traced once, not a dozen times.
+def _run_block(
+    block: Block,
+    keep: int | None,
+    weights: Any,
+    x: Tokens,
+    additions: Additions,
+    dropout: Any,
+    index: int,
+    visible: Any,
+) -> tuple[Tokens, Array]:
+    keys = None if dropout is None else jax.vmap(jax.random.fold_in, (0, None))(dropout, index)
+    x, sown = block.apply({"params": weights}, x, additions, keep, keys, visible, mutable="intermediates")
+    return x, sown["intermediates"]["attention"]["attention"][-1]  # type: ignore[return-value]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _blank_block(block: Block) -> Any:
+    return block.init(jax.random.key(0), jnp.zeros((1, 1, block.shape.width)), {}, None, None, None)["params"]
 
 
 def _adapt(adapter: Additions, x: Tokens, dropout: PRNGKeyArray | None) -> Tokens:

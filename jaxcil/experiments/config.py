@@ -1,22 +1,26 @@
-"""What an experiment is, and reading it from YAML and the command line."""
+"""What an experiment is."""
 
-from collections.abc import Iterable, Mapping
-from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import Field
 
-from jaxcil import yaml_text
-from jaxcil.errors import UsageError
+from jaxcil import methods
+from jaxcil.experiments import benchmarks
 from jaxcil.settings import OneOrMore, Seed, Settings
 
-_PROTOCOLS = ({"tasks"}, {"base", "ways", "shots", "shot_lists"})
+_NOT_PROTOCOL = {"data", "benchmark_templates", "names", "method", "published", "settings"}
 
 
 class Experiment(Settings):
-    data: str
-    """Class folders, Parquet, a folder of splits, or `tfds:NAME`."""
+    data: str | None = None
+    """Class folders, Parquet, a folder of splits, or `tfds:NAME`. A benchmark has its own default."""
+    benchmark: Annotated[str, pydantic.AfterValidator(benchmarks.known)] | None = None
+    """One of the papers' data sets, whose class subset, order and names then apply."""
+    benchmark_templates: bool = False
+    """Give a method that reads names the benchmark's own templates, unless `templates` is set."""
+    names: str | None = None
+    """A file of `class: readable name` lines."""
     method: str = "analytic"
     """The method's name."""
     tasks: int | None = Field(None, ge=1)
@@ -28,7 +32,7 @@ class Experiment(Settings):
     shots: int | None = Field(None, ge=1)
     """Few-shot protocol: how many training images each of those has."""
     shot_lists: str | None = None
-    """`cifar100`, or a folder with `session_2.txt` and so on. By default the seed draws the shots."""
+    """`standard`, or a folder with `session_2.txt` and so on. By default the seed draws the shots."""
     seeds: OneOrMore[Seed] = (1993,)
     """One run for each. A seed sets the class order and everything else that is random."""
     shuffle: bool | None = None
@@ -39,6 +43,8 @@ class Experiment(Settings):
     """Use only the first so many training images of each class."""
     test_per_class: int | None = Field(None, ge=1)
     """Likewise for the test images."""
+    published: str | None = None
+    """The row of the papers' tables that this reproduces. It is shown only for the paper's own split."""
     settings: dict[str, Any] = Field(default_factory=dict)
     """The method's settings."""
 
@@ -51,6 +57,8 @@ class Experiment(Settings):
 
     @pydantic.model_validator(mode="after")
     def _one_protocol(self) -> Self:
+        if self.data is None and self.benchmark is None:
+            raise ValueError("No data given. Pass --data SOURCE, or a configuration file with `data` or `benchmark`.")
         if self.base or self.ways or self.shots or self.shot_lists:
             if self.tasks:
                 raise ValueError("Give either --tasks, or --base, --ways and --shots, but not both.")
@@ -63,30 +71,12 @@ class Experiment(Settings):
     @property
     def protocol(self) -> dict[str, Any]:
         """The values that decide the tasks, with the defaults that depend on each other filled in."""
-        values = self.model_dump(mode="json", exclude={"data", "method", "settings"})
+        values = self.model_dump(mode="json", exclude=_NOT_PROTOCOL)
         shuffle = not self.base if self.shuffle is None else self.shuffle
         return values | {"tasks": None if self.base else self.tasks or 10, "shuffle": shuffle}
 
-
-def build(file: Path | None, options: Mapping[str, Any], assignments: Iterable[str]) -> Experiment:
-    """The file's values, overridden by `options`, and then by `KEY=VALUE` assignments of either level."""
-    values, options = _read(file) if file else {}, {key: value for key, value in options.items() if value is not None}
-    for chosen, other in (_PROTOCOLS, _PROTOCOLS[::-1]):  # A protocol given as flags replaces the file's.
-        if options.keys() & chosen:
-            values = {key: value for key, value in values.items() if key not in other}
-    values |= options
-    settings = values.get("settings") or {}
-    if not isinstance(settings, dict):
-        raise UsageError(f"`settings` in {file} must hold indented `key: value` lines.")
-    for key, value in yaml_text.assignments(assignments).items():
-        (values if key in Experiment.model_fields and key != "settings" else settings)[key] = value
-    if "data" not in values:
-        raise UsageError("No data given. Pass --data SOURCE, or a configuration file with `data:`.")
-    return Experiment.parse(values | {"settings": settings})
-
-
-def _read(file: Path) -> dict[str, Any]:
-    values = yaml_text.load(file.read_bytes(), str(file))
-    if not isinstance(values, dict):
-        raise UsageError(f"{file} must hold `key: value` lines, such as `data: photos`.")
-    return values
+    def create_method(self) -> methods.Method[Any]:
+        settings = self.settings
+        if self.benchmark and self.benchmark_templates and "templates" in methods.find(self.method).model_fields:
+            settings = {"templates": benchmarks.BENCHMARKS[self.benchmark].templates} | settings
+        return methods.create(self.method, settings)

@@ -6,6 +6,7 @@ from sklearn.datasets import load_digits
 from jaxcil.data import Dataset, from_memory
 from jaxcil.data.examples import Split
 from jaxcil.experiments.config import Experiment
+from jaxcil.experiments.inputs import Inputs
 
 _NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 
@@ -26,7 +27,8 @@ EXPERIMENT = Experiment(
 )
 
 
-def digits() -> Dataset:
+def digits() -> Inputs:
     bunch = load_digits()
     images = (bunch.images * 255 / 16).round().astype(np.uint8)
-    return Dataset(Split(from_memory(images, [_NAMES[digit] for digit in bunch.target]), _NAMES), None)
+    examples = from_memory(images, [_NAMES[digit] for digit in bunch.target])
+    return Inputs(str(EXPERIMENT.data), Dataset(Split(examples, _NAMES), None))

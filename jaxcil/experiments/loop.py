@@ -1,35 +1,29 @@
-"""The task loop. For each task: learn, save the model, measure, save the results.
+"""The task loop. For each task: learn, save the model, measure, save the results."""
 
-DIR/results.json, DIR/accuracy.png
-DIR/seed-1993/model/       the model after the latest task
-DIR/seed-1993/scratch/     unfinished training
-"""
-
-import contextlib
 import dataclasses
+import functools
 import logging
 import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-import filelock
 import numpy as np
 
-from jaxcil import devices
+from jaxcil import devices, hosts
 from jaxcil.classifier import Classifier
-from jaxcil.data import Dataset, open_source
 from jaxcil.data.screening import require_openable
-from jaxcil.errors import JaxcilError, UsageError
-from jaxcil.experiments import metrics, plots
+from jaxcil.experiments import cost, directory, metrics, plots, published
+from jaxcil.experiments.benchmarks import BENCHMARKS
 from jaxcil.experiments.config import Experiment
+from jaxcil.experiments.inputs import Inputs, class_names, open_inputs
 from jaxcil.experiments.results import Results, Run, SplitRecord, versions
-from jaxcil.experiments.tasks import Partition, Task, fingerprint, make_tasks, partition
-from jaxcil.methods import Context, create
+from jaxcil.experiments.tasks import Partition, Task, fingerprint, image_fingerprint, make_tasks, partition
+from jaxcil.methods import Context
 from jaxcil.methods.base import Workload
 from jaxcil.progress import Progress, prefixed, silent
-from jaxcil.store import snapshots
 from jaxcil.store.files import write_atomically
+from jaxcil.store.writer import Writer
 from jaxcil.training.loop import Scratch
 
 _log = logging.getLogger(__name__)
@@ -43,48 +37,90 @@ class Options:
     save_every: float = 60  # Seconds between saves during training.
     progress: Progress = silent
     after_task: Callable[[Run], None] = lambda run: None
+    tensorboard: bool = False
 
 
-def run(experiment: Experiment, out: Path, options: Options | None = None, dataset: Dataset | None = None) -> Results:
-    """Run the experiment in `out`, or continue it there. A `dataset` stands in for `experiment.data`."""
+def sweep(points: Mapping[str, Experiment], out: Path | str, options: Options) -> Iterator[tuple[str, Results]]:
+    """Run each experiment in its folder under `out`. Neighbours with the same data open it once."""
+    source, inputs = None, None
+    for number, (label, experiment) in enumerate(points.items(), start=1):
+        if label:
+            _log.info("Run %d of %d: %s", number, len(points), label)
+        if source != (experiment.data, experiment.benchmark):
+            source, inputs = (experiment.data, experiment.benchmark), open_inputs(experiment)
+        yield label, run(experiment, f"{str(out).rstrip('/')}/{label}" if label else out, options, inputs)
+
+
+def run(
+    experiment: Experiment, out: Path | str, options: Options | None = None, inputs: Inputs | None = None
+) -> Results:
+    """Run the experiment in `out`, or continue it there. `inputs` stand in for the data that it names."""
     options = options or Options()
-    method = create(experiment.method, experiment.settings)  # A misspelt setting should not wait for the data.
-    images = partition(dataset or open_source(experiment.data), experiment)
+    probe = Classifier(experiment.method, **experiment.create_method().model_dump())
+    inputs = inputs or open_inputs(experiment)
+    images = partition(inputs.dataset, experiment)
     streams = [make_tasks(images, experiment, seed) for seed in experiment.seeds]
     require_openable([example for tasks in streams for task in tasks for example in task.train + task.test])
-    probe, workload = Classifier(experiment.method, **method.model_dump()), _workload(streams)
+    workload = _workload(streams)
     probe.check(workload)
+    wanted = _describe(experiment, inputs.source, probe, images, streams)
     # The seeds share this context's weights and features.
     shared = dataclasses.replace(probe.context(), total_classes=workload.classes, total_tasks=len(streams[0]))
-    with _exclusive(out):
-        results = _open_results(_describe(experiment, probe, images, streams), out)
+    with directory.claimed(out) as (folder, writer):
+        results = directory.open_results(wanted, folder, out)
+        hosts.require_same(repr((results.settings, results.split.fingerprint, [run.accuracy for run in results.runs])))
+        if results is wanted:
+            _save_results(results, folder, writer)
         for record, tasks in zip(results.runs, streams, strict=True):
-            if record.finished:
-                continue
-            model, folder = _open_model(results, record, out), _seed_folder(out, record)
-            model.checkpoints = shared.checkpoints
-            for index in range(len(record.accuracy), len(tasks)):
-                context = dataclasses.replace(
-                    shared,
-                    seed=record.seed,
-                    progress=prefixed(options.progress, f"Task {index + 1}/{len(tasks)}"),
-                    scratch=Scratch(folder / "scratch" / f"task-{index + 1}", options.save_every),
-                )
-                started, computed = time.perf_counter(), context.cache.computed
-                if model.tasks == index:  # Otherwise it was saved, and the run stopped while measuring it.
-                    model.learn_task(tasks[index].train, context)
-                    model.save(folder / "model", keep=options.keep)
-                shutil.rmtree(folder / "scratch", ignore_errors=True)
-                measured = experiment.evaluate == "every" or index in (0, len(tasks) - 1)
-                record.record(_measure(model, tasks[: index + 1], context) if measured else None)
-                record.learned = model.method.summary(model.state)
-                record.encoded += context.cache.computed - computed
-                record.seconds += time.perf_counter() - started
-                results.write(out / "results.json")
-                options.after_task(record)
-            del model  # The next seed needs its memory.
-        write_atomically(out / "accuracy.png", plots.accuracy_png(results))
+            if not record.finished:
+                _run_seed(results, record, tasks, shared, folder, writer, options)
+        writer.submit(lambda: write_atomically(folder / "accuracy.png", plots.accuracy_png(results)))
     return results
+
+
+def _run_seed(
+    results: Results, record: Run, tasks: Sequence[Task], shared: Context, out: Path, writer: Writer, options: Options
+) -> None:
+    model, folder = directory.open_model(results, record, out), directory.seed_folder(out, record)
+    model.checkpoints = shared.checkpoints
+    for index in range(len(record.accuracy), len(tasks)):
+        context = dataclasses.replace(
+            shared,
+            seed=record.seed,
+            progress=prefixed(options.progress, f"Task {index + 1}/{len(tasks)}"),
+            scratch=Scratch(folder / "scratch" / f"task-{index + 1}", writer, options.save_every),
+        )
+        started, encoded = time.perf_counter(), context.encoded.total()
+        if model.tasks == index:  # Otherwise it was saved, and the run stopped while measuring it.
+            model.learn_task(tasks[index].train, context, results.names)
+            writer.wait()
+            writer.submit(model.saver(folder / "model", keep=options.keep))
+        writer.submit(functools.partial(shutil.rmtree, folder / "scratch", ignore_errors=True))
+        measured = results.protocol["evaluate"] == "every" or index in (0, len(tasks) - 1)
+        record.record(_measure(model, tasks[: index + 1], context) if measured else None)
+        record.learned, results.cost = model.method.summary(model.state), cost.measure(model, context)
+        record.encoded += context.encoded.total() - encoded
+        record.peak_bytes = max(record.peak_bytes, devices.peak_memory())
+        record.seconds += time.perf_counter() - started
+        _save_results(results, out, writer)
+        if options.tensorboard:
+            writer.submit(functools.partial(_log_to_tensorboard, record.model_copy(deep=True), folder / "tensorboard"))
+        options.after_task(record)
+        if hosts.preempted():
+            raise KeyboardInterrupt
+
+
+def _save_results(results: Results, folder: Path, writer: Writer) -> None:
+    writer.submit(functools.partial(results.model_copy(deep=True).write, folder / "results.json"))
+
+
+def _log_to_tensorboard(record: Run, folder: Path) -> None:
+    from tensorboardX import SummaryWriter
+
+    with SummaryWriter(str(folder), filename_suffix=f".task-{len(record.accuracy)}") as events:
+        for name in ("accuracy", "top5", "base_classes", "new_classes", "harmonic_mean", "forgetting"):
+            if (value := getattr(record, name)[-1]) is not None:
+                events.add_scalar(name, value, len(record.accuracy))
 
 
 def _measure(model: Classifier, seen: Sequence[Task], context: Context) -> metrics.Measurement:
@@ -99,18 +135,30 @@ def _workload(streams: Sequence[Sequence[Task]]) -> Workload:
         first_images=max(len(tasks[0].train) for tasks in streams),
         images=sum(len(task.train) + len(task.test) for task in streams[0]),
         classes=sum(len(task.classes) for task in streams[0]),
+        largest_task=max(len(task.train) for tasks in streams for task in tasks),
     )
 
 
 def _describe(
-    experiment: Experiment, model: Classifier, images: Partition, streams: Sequence[Sequence[Task]]
+    experiment: Experiment, source: str, model: Classifier, images: Partition, streams: Sequence[Sequence[Task]]
 ) -> Results:
-    test = [example for examples in images.test.values() for example in examples]
+    train, test = ([example for examples in side.values() for example in examples] for side in images[:2])
+    papers = experiment.benchmark and BENCHMARKS[experiment.benchmark].is_papers(len(train), len(test))
+    split = SplitRecord(
+        fingerprint=fingerprint(streams),
+        images=image_fingerprint(images),
+        kind="own" if images.own_split else "paper" if papers else "source",
+        classes=len(images.train),
+        train_images=sum(len(task.train) for task in streams[0]),
+        test_images=len(test),
+        held_out=[example.name for example in test] if images.own_split else None,
+    )
     return Results(
         method=experiment.method,
-        data=experiment.data,
+        data=source,
         protocol=experiment.protocol,
         settings=model.method.model_dump(mode="json"),
+        names=class_names(experiment, list(images.train)),
         checkpoints=model.checkpoints.identities,
         device=devices.describe(),
         versions=versions(),
@@ -118,63 +166,6 @@ def _describe(
             Run(seed=seed, tasks=[task.classes for task in tasks])
             for seed, tasks in zip(experiment.seeds, streams, strict=True)
         ],
-        split=SplitRecord(
-            fingerprint=fingerprint(streams),
-            classes=len(images.train),
-            train_images=sum(len(task.train) for task in streams[0]),
-            test_images=len(test),
-            held_out=[example.name for example in test] if images.own_split else None,
-        ),
+        split=split,
+        published=published.look_up(experiment) if split.kind == "paper" else None,
     )
-
-
-def _open_results(wanted: Results, out: Path) -> Results:
-    path = out / "results.json"
-    if path.exists():
-        earlier = Results.read(path)
-        # A run that saved nothing, perhaps because a setting was wrong, has nothing to protect.
-        if any(record.accuracy or _seed_folder(out, record).exists() for record in earlier.runs):
-            earlier.settings = create(earlier.method, earlier.settings).model_dump(mode="json")  # Adds newer ones.
-            if differences := earlier.differences(wanted):
-                raise UsageError(
-                    f"{out} holds another experiment: {'; '.join(differences)}. "
-                    "Repeat its settings to resume it, or choose another --out."
-                )
-            _log.info("%s %s.", "This run has already finished in" if earlier.finished else "Resuming", out)
-            return earlier
-    elif (out / "accuracy.png").exists():
-        raise UsageError(f"{out / 'accuracy.png'} belongs to no jaxcil run. Choose another --out.")
-    if taken := [folder for record in wanted.runs if (folder := _seed_folder(out, record)).exists()]:
-        raise UsageError(
-            f"{taken[0]} is left from a run whose results.json is gone. Remove it, or choose another --out."
-        )
-    wanted.write(path)
-    return wanted
-
-
-def _open_model(results: Results, record: Run, out: Path) -> Classifier:
-    folder = _seed_folder(out, record) / "model"
-    if snapshots.latest(folder):
-        model = Classifier.load(folder)
-    else:
-        model = Classifier(results.method, seed=record.seed, **results.settings)
-    learned = {name for classes in record.tasks[: model.tasks] for name in classes}
-    if model.tasks - len(record.accuracy) not in (0, 1) or model.classes.keys() != learned:
-        raise JaxcilError(f"{folder} is not the model that this run left there. Restore it, or choose another --out.")
-    return model
-
-
-def _seed_folder(out: Path, record: Run) -> Path:
-    return out / f"seed-{record.seed}"
-
-
-@contextlib.contextmanager
-def _exclusive(out: Path) -> Iterator[None]:
-    if out.exists() and not out.is_dir():
-        raise UsageError(f"{out} is a file. Give --out a folder.")
-    out.mkdir(parents=True, exist_ok=True)
-    try:
-        with filelock.FileLock(out / ".lock", timeout=0):
-            yield
-    except filelock.Timeout:
-        raise JaxcilError(f"Another run is working in {out}. Wait for it, or choose another --out.") from None

@@ -2,8 +2,10 @@
 
 import io
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -60,6 +62,33 @@ def accuracy_png(results: Results) -> bytes:
     return _png(figure)
 
 
+def curves_png(runs: Sequence[tuple[str, Results]]) -> bytes:
+    """The mean accuracy of several labelled runs on one split."""
+    figure = Figure(figsize=(11, max(4, 0.25 * len(runs))), dpi=110, layout="constrained")
+    axes, lines = figure.subplots(), []
+    for at, (_, results) in enumerate(runs):
+        classes = np.cumsum([len(task) for task in results.runs[0].tasks])
+        values = np.array([run.accuracy for run in results.runs], float).mean(axis=0)
+        known = np.isfinite(values)
+        lines += axes.plot(classes[known], values[known], marker="os^v"[at // 10 % 4], markersize=4)
+    axes.set(xlabel="Classes learned", ylabel="Accuracy (%)")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    axes.grid(alpha=0.3)
+    legend(figure, lines, [label for label, _ in runs])
+    return _png(figure)
+
+
+def legend(figure: Figure, artists: Sequence[Artist], labels: Sequence[str]) -> None:
+    """Beside the axes. Matplotlib would read `$` as mathematics, and drop a label that starts with `_`."""
+    box = figure.legend(artists, ["."] * len(labels), loc="outside right upper", fontsize=8)
+    for text, label in zip(box.get_texts(), labels, strict=True):
+        text.set(text=shortened(label), parse_math=False)
+
+
+def shortened(name: str) -> str:
+    return name if len(name) <= 36 else f"{name[:16]}...{name[-17:]}"
+
+
 def confusion_png(evaluation: Evaluation) -> bytes:
     """The confusion matrix. With too many classes to read, it shows those in the commonest confusions."""
     confused = [name for confusion in evaluation.confusions for name in confusion[:2]]
@@ -76,7 +105,7 @@ def confusion_png(evaluation: Evaluation) -> bytes:
     figure = Figure(figsize=(side + 1, side), dpi=110, layout="constrained")
     axes = figure.subplots()
     figure.colorbar(axes.imshow(shares, cmap="Blues", vmin=0, vmax=100), label="Share of the class (%)", shrink=0.6)
-    labels = [name if len(name) <= 30 else f"{name[:27]}..." for name in names]
+    labels = list(map(shortened, names))
     axes.set_xticks(range(len(names)), labels, rotation=90, size=8, parse_math=False)
     axes.set_yticks(range(len(names)), labels, size=8, parse_math=False)
     shown = "" if len(names) == len(everyone) else f"\nThe {len(names)} most confused of {len(everyone)} classes"

@@ -3,17 +3,19 @@
 import importlib.metadata
 import platform
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import pydantic
 from pydantic import BaseModel
 
 from jaxcil.errors import JaxcilError
 from jaxcil.experiments import metrics
+from jaxcil.store import remote
 from jaxcil.store.files import write_json
 
 FORMAT = 1
 HEADLINE = ("base", "last", "average", "base_classes", "new_classes", "harmonic_mean", "top5", "forgetting")
+_LISTED_DIFFERENCES = 10
 _LIBRARIES = (
     "jaxcil",
     "jax",
@@ -41,6 +43,7 @@ class Run(BaseModel):
     matrix: list[list[float] | None] = []  # matrix[t][j] is the accuracy on task j after task t.
     seconds: float = 0  # Over the finished tasks, however many sittings they took.
     encoded: int = 0  # How many features were computed, not found in the cache.
+    peak_bytes: int = 0  # Of the process, on its accelerators if it has any.
     learned: dict[str, Any] = {}  # What the method settled by itself, such as the ridge.
 
     @property
@@ -64,8 +67,24 @@ class Run(BaseModel):
         self.forgetting.append(metrics.forgetting(self.matrix))
 
 
+class Cost(BaseModel):
+    parameters: int  # Those that prediction reads.
+    multiply_adds: int  # Per image.
+    model_bytes: int  # All that a saved model holds.
+
+
+class Published(BaseModel):
+    paper: str
+    row: str
+    base: float | None = None
+    last: float | None = None
+    average: float | None = None
+
+
 class SplitRecord(BaseModel):
-    fingerprint: str
+    fingerprint: str  # Of every seed's tasks.
+    images: str  # The fingerprint of the images alone.
+    kind: Literal["paper", "source", "own"]  # Whose split it is. A subset of the paper's counts as the source's.
     classes: int
     train_images: int
     test_images: int
@@ -78,11 +97,14 @@ class Results(BaseModel):
     data: str
     protocol: dict[str, Any]
     settings: dict[str, Any]
+    names: dict[str, str] = {}
     checkpoints: dict[str, str]
     device: dict[str, Any]
     versions: dict[str, str]
     runs: list[Run]
     split: SplitRecord
+    cost: Cost | None = None
+    published: Published | None = None
 
     @property
     def headline(self) -> dict[str, float | None]:
@@ -99,9 +121,8 @@ class Results(BaseModel):
         before, after = self._identity(), wanted._identity()
         if self.method != wanted.method:
             before, after = {"method": self.method}, {"method": wanted.method}
-        return [
-            f"{key} was {value} and is now {after.get(key)}" for key, value in before.items() if value != after.get(key)
-        ]
+        changed = [key for key, value in before.items() if value != after.get(key)]
+        return [f"{key} was {before[key]} and is now {after.get(key)}" for key in changed[:_LISTED_DIFFERENCES]]
 
     def _identity(self) -> dict[str, Any]:
         weights = {f"the SHA-256 of {name}": identity[:12] for name, identity in self.checkpoints.items()}
@@ -110,17 +131,18 @@ class Results(BaseModel):
             **self.settings,
             **weights,
             "the split's fingerprint": self.split.fingerprint,
+            **{f"the name of {name}": self.names.get(name, name) for task in self.runs[0].tasks for name in task},
         }
 
     def write(self, path: Path) -> None:
         write_json(path, self.headline | self.model_dump())
 
     @classmethod
-    def read(cls, path: Path) -> Self:
+    def read(cls, path: Path | str) -> Self:
         try:
-            results = cls.model_validate_json(path.read_bytes())
+            results = cls.model_validate_json(remote.read_bytes(path) if isinstance(path, str) else path.read_bytes())
         except pydantic.ValidationError:
-            raise JaxcilError(f"{path} is damaged, or was not written by jaxcil. Choose another --out.") from None
+            raise JaxcilError(f"{path} is damaged, or was not written by jaxcil. Choose another folder.") from None
         if results.format > FORMAT:
             raise JaxcilError(f"{path} has format {results.format}, and this jaxcil reads up to {FORMAT}. Upgrade it.")
         return results

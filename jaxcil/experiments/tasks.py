@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxcil.data import Dataset, Example
 from jaxcil.errors import JaxcilError, UsageError, some
-from jaxcil.experiments import shots
+from jaxcil.experiments import inputs, shots
 from jaxcil.experiments.config import Experiment
 
 TEST_SHARE = 0.2
@@ -62,8 +62,8 @@ def make_tasks(images: Partition, experiment: Experiment, seed: int) -> list[Tas
         classes = [names[position] for position in positions]
         train, test = ([image for name in classes for image in side[name]] for side in (images.train, images.test))
         if experiment.shots and number > 1:
-            if experiment.shot_lists:
-                train = shots.listed(experiment.shot_lists, number, images.source, classes, experiment.shots)
+            if lists := inputs.shot_lists(experiment):
+                train = shots.listed(lists, number, images.source, classes, experiment.shots)
             else:
                 train = [image for name in classes for image in _draw(images.train[name], experiment.shots, seed)]
         if not test:
@@ -81,6 +81,12 @@ def fingerprint(streams: Sequence[Sequence[Task]]) -> str:
         for side in (task.train, task.test)
     ]
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
+
+
+def image_fingerprint(images: Partition) -> str:
+    """The same for the images and their classes alone, whatever a seed makes of them."""
+    sides = [[Task([], train, images.test[name])] for name, train in images.train.items()]
+    return fingerprint(sides)
 
 
 def _slices(classes: int, experiment: Experiment) -> list[np.ndarray]:

@@ -1,56 +1,58 @@
-"""The ridge head: a fixed random ReLU layer (the buffer) in front of recursive least squares."""
+"""The ridge head: a fixed random ReLU layer (the buffer) in front of ridge regression."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
-from typing import Annotated, Any, Literal, NamedTuple, Protocol
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from jaxcil import devices
 from jaxcil.errors import UsageError
-from jaxcil.heads import CLASS_STEP, ridge, rls
-from jaxcil.progress import Progress
+from jaxcil.heads import CLASS_STEP, gram, ridge, rls, solving, tiles
+from jaxcil.progress import Advance, Progress
 from jaxcil.settings import Settings
 
 Features = Float[np.ndarray, "rows dim"]
 Labels = Int[np.ndarray, " rows"]
-
-Width = Annotated[int, Field(ge=0, le=2**18)]
-Ridge = Annotated[float, Field(gt=0)] | Literal["leave-one-out", "hold-out"]
-Balance = Annotated[float, Field(ge=0, le=1)]
-
-# Removing rows magnifies float32's rounding. Scores stay within 1e-3 while this share of the most rows
-# ever held remains, or if those were few.
-_SMALLEST_SHARE = 0.1
-_FEW_ROWS = 50
+Distribution = Literal["uniform", "gaussian", "standard"]
 
 _log = logging.getLogger(__name__)
 
 
 class RidgeSettings(Settings):
-    width: Width = 16384
+    width: int = Field(16384, ge=0, le=2**18)
     """Width of the random buffer. 0 fits the features directly."""
-    buffer: Literal["uniform", "gaussian"] = "uniform"
-    """Distribution of the buffer's entries."""
+    buffer: Distribution = "uniform"
+    """Its entries: `uniform` or `gaussian`, with a variance of 1 / (3 x feature length), or `standard`, N(0, 1)."""
     buffer_scale: float = Field(1.0, gt=0)
-    """The entries' standard deviation, as a multiple of 1 / sqrt(3 x feature length)."""
-    ridge: Ridge = "leave-one-out"
-    """The ridge strength, or how to choose it on the first task."""
+    """Multiplies those entries."""
+    solver: Literal["recursive", "gram"] = "recursive"
+    """`recursive` updates an inverse. `gram` keeps sums and factorises after each task, so it can forget images."""
+    ridge: Annotated[float, Field(gt=0)] | Literal["leave-one-out", "hold-out"] = "leave-one-out"
+    """The ridge strength, or how to choose it."""
+    ridge_search: Literal["first", "every"] = "first"
+    """Choose the ridge on the first task, or anew on each task's own images, which needs `solver=gram`."""
     max_ridge: float = Field(1e8, gt=0)
     """The search tries the powers of ten from 1e-8 up to this."""
-    balance: Balance = 0.0
+    balance: float = Field(0.0, ge=0, le=1)
     """Multiplies each class's score by (largest count / its count) to this power, which helps small classes."""
-    head_dtype: rls.Precision = "float32"
+    head_dtype: solving.Precision = "float32"
     """Float64 allows ridges below the float32 floor. It runs on the host and takes twice the memory."""
+
+    @model_validator(mode="after")
+    def _only_sums_take_a_new_ridge(self) -> Self:
+        if self.ridge_search == "every" and self.solver != "gram":
+            raise ValueError("The recursive solver cannot change its ridge. With ridge_search=every, set solver=gram.")
+        return self
 
 
 class RidgeHead(NamedTuple):
     buffer: Float[Array, "dim width"] | None  # W_B
-    solver: rls.RLSState
+    solver: rls.RLSState | gram.GramState
 
 
 class Job(Protocol):
@@ -66,27 +68,42 @@ class Job(Protocol):
 
 def learn(settings: RidgeSettings, head: RidgeHead | None, features: Features, labels: Labels, job: Job) -> RidgeHead:
     """This consumes `head`, as `rls.update` does, so a caller should do it last."""
-    head = head or _init(settings, features, labels, job.seed, job.progress)
-    solver = rls.grow(head.solver, devices.round_up(job.room, CLASS_STEP))
-    return _stream(rls.update, head._replace(solver=solver), features, labels, job.progress)
+    rng, room = np.random.default_rng(job.seed), devices.round_up(job.room, CLASS_STEP)
+    if head is None:
+        buffer = draw_buffer(settings.buffer, features.shape[1], settings.width, rng, settings.buffer_scale)
+        strength = _choose_ridge(settings, buffer, features, labels, rng, job.progress)
+        form: Any = gram if settings.solver == "gram" else rls
+        solver = form.init(settings.width or features.shape[1], room, ridge=strength, dtype=settings.head_dtype)
+        head = RidgeHead(devices.replicate(buffer, solving.mesh_of(solver)), solver)
+    elif settings.ridge_search == "every" and isinstance(head.solver, gram.GramState):
+        strength = _choose_ridge(settings, jax.device_get(head.buffer), features, labels, rng, job.progress)
+        head = head._replace(solver=gram.with_ridge(head.solver, strength))
+    solver, held = head.solver, head.solver.weights.shape[1]
+    if room > held:
+        solver = _form(solver).select_classes(solver, np.arange(held), room)
+    with job.progress("Updating the head", len(features)) as advance:
+        blocks = _blocks(head.buffer, features, labels, max(room, held), advance)
+        return head._replace(solver=_form(solver).absorb(solver, blocks))
 
 
 def forget(head: RidgeHead, features: Features, labels: Labels, job: Job) -> RidgeHead:
-    return _stream(rls.remove, head, features, labels, job.progress)
+    assert isinstance(head.solver, gram.GramState)
+    with job.progress("Updating the head", len(features)) as advance:
+        blocks = _blocks(head.buffer, features, labels, head.solver.weights.shape[1], advance)
+        return head._replace(solver=gram.absorb(head.solver, blocks, sign=-1))
 
 
-def why_permanent(settings: RidgeSettings, task: int, share_left: float, peak: int) -> str | None:
-    if task == 0 and isinstance(settings.ridge, str):
-        return "the first task's images chose the ridge"
-    if settings.head_dtype == "float32" and share_left < _SMALLEST_SHARE and peak > _FEW_ROWS:
-        return f"less than a tenth of the {peak} images that the model has held would remain, too few for float32"
+def why_permanent(settings: RidgeSettings, task: int) -> str | None:
+    if isinstance(settings.ridge, str) and (task == 0 or settings.ridge_search == "every"):
+        return "they helped to choose the ridge"
+    if settings.solver != "gram":
+        return "the recursive solver cannot take images out exactly, as a model made with solver=gram can"
     return None
 
 
 def keep_classes(head: RidgeHead, kept: Bool[np.ndarray, " classes"]) -> RidgeHead:
-    weights = np.asarray(head.solver.weights)
-    columns = devices.pad_rows(weights.T[np.flatnonzero(kept)], weights.shape[1])
-    return head._replace(solver=rls.with_weights(head.solver, columns.T))
+    room = head.solver.weights.shape[1]
+    return head._replace(solver=_form(head.solver).select_classes(head.solver, np.flatnonzero(kept), room))
 
 
 def summary(head: RidgeHead) -> dict[str, Any]:
@@ -94,53 +111,69 @@ def summary(head: RidgeHead) -> dict[str, Any]:
 
 
 def restore(saved: Mapping[str, Any]) -> RidgeHead:
-    solver = rls.place(rls.RLSState(**saved["solver"]))
-    return RidgeHead(devices.replicate(saved["buffer"], rls.mesh_of(solver)), solver)
+    fields = saved["solver"]
+    solver = gram.place(gram.GramState(**fields)) if "gram" in fields else rls.place(rls.RLSState(**fields))
+    return RidgeHead(devices.replicate(saved["buffer"], solving.mesh_of(solver)), solver)
 
 
-def scores(head: RidgeHead, features: Features, classes: int) -> Float[np.ndarray, "rows classes"]:
-    weights = head.solver.weights
+def scores(buffer: Any, weights: Any, features: Features, cosine: bool = False) -> Float[np.ndarray, "rows room"]:
+    """h W, or the cosine between h and each column of W."""
     # In float64 the weights can be huge and cancel each other, so they are not rounded first.
     product = np.matmul if weights.dtype == np.float64 else _product
-    blocks = [np.asarray(product(wide, weights)) for _, wide in _expanded(head.buffer, features)]
-    return np.concatenate(blocks)[: len(features), :classes]
+    blocks = []
+    for rows, wide in expanded(buffer, features):
+        lengths = np.linalg.norm(np.asarray(wide), axis=1, keepdims=True) + 1e-12 if cosine else 1
+        blocks.append((np.asarray(product(wide, weights)) / lengths)[: len(features[rows])])
+    return np.concatenate(blocks) / (np.linalg.norm(np.asarray(weights), axis=0) + 1e-12 if cosine else 1)
 
 
 def memory(settings: RidgeSettings, dim: int, classes: int, first_rows: int) -> list[devices.Need]:
     width = settings.width or dim
-    solver = rls.memory(width, devices.round_up(classes, CLASS_STEP), settings.head_dtype)
+    solver = (gram if settings.solver == "gram" else rls).memory(
+        width, devices.round_up(classes, CLASS_STEP), settings.head_dtype
+    )
     buffer = 4 * dim * settings.width * jax.device_count()
     searching = ridge.memory(first_rows, width) if isinstance(settings.ridge, str) else 0
-    saving = rls.memory(width, classes, settings.head_dtype)  # Orbax writes from a copy.
+    saving = 2 * np.dtype(settings.head_dtype).itemsize * tiles.size(width)  # Our copy, and the one Orbax writes from.
     return [
         devices.Need("the ridge head", solver + buffer, "lower `width`", settings.head_dtype == "float64"),
-        # The search ends before R exists, so only the larger of these two counts.
         devices.Need("choosing the ridge and saving", max(searching, saving), "lower `width`", on_host=True),
     ]
 
 
-def _init(settings: RidgeSettings, features: Features, labels: Labels, seed: int, progress: Progress) -> RidgeHead:
-    """Draw the buffer and settle the ridge on the first rows, without learning them yet."""
-    rng = np.random.default_rng(seed)
-    buffer = _draw_buffer(settings, features.shape[1], rng)
-    sample = rng.permutation(len(features))[: ridge.MAX_ROWS]
-    strength = _choose_ridge(settings, buffer, features[sample], labels[sample], progress)
-    solver = rls.init(settings.width or features.shape[1], CLASS_STEP, ridge=strength, dtype=settings.head_dtype)
-    return RidgeHead(devices.replicate(buffer, rls.mesh_of(solver)), solver)
-
-
-def _draw_buffer(settings: RidgeSettings, dim: int, rng: np.random.Generator) -> np.ndarray | None:
-    if not settings.width:
+def draw_buffer(
+    distribution: Distribution, dim: int, width: int, rng: np.random.Generator, scale: float = 1.0
+) -> np.ndarray | None:
+    if not width:
         return None
-    shape, deviation = (dim, settings.width), settings.buffer_scale / (3 * dim) ** 0.5
-    if settings.buffer == "gaussian":
-        return rng.standard_normal(shape, np.float32) * deviation
-    return (rng.random(shape, np.float32) - 0.5) * (12**0.5 * deviation)
+    deviation = scale if distribution == "standard" else scale / (3 * dim) ** 0.5
+    if distribution == "uniform":
+        return (rng.random((dim, width), np.float32) - 0.5) * (12**0.5 * deviation)
+    return rng.standard_normal((dim, width), np.float32) * deviation
+
+
+def expanded(buffer: Array | None, features: Features) -> Iterator[tuple[slice, Any]]:
+    """Padded blocks of h = ReLU(z W_B), so that the wide features never exist all at once."""
+    for start in range(0, len(features), solving.BLOCK_ROWS):
+        rows = slice(start, start + solving.BLOCK_ROWS)
+        block = devices.pad_rows(features[rows], solving.BLOCK_ROWS)
+        yield rows, block if buffer is None else expand(block, buffer)
+
+
+def _form(solver: rls.RLSState | gram.GramState) -> Any:
+    return gram if isinstance(solver, gram.GramState) else rls
 
 
 def _choose_ridge(
-    settings: RidgeSettings, buffer: np.ndarray | None, features: Features, labels: Labels, progress: Progress
+    settings: RidgeSettings,
+    buffer: np.ndarray | None,
+    features: Features,
+    labels: Labels,
+    rng: np.random.Generator,
+    progress: Progress,
 ) -> float:
+    sample = rng.permutation(len(features))[: ridge.MAX_ROWS if isinstance(settings.ridge, str) else 256]
+    features, labels = features[sample], labels[sample]
     wide = features if buffer is None else np.maximum(features @ buffer, 0)
     floor = rls.ridge_floor(float(np.vecdot(wide, wide).mean())) if settings.head_dtype == "float32" else 0.0
     if not isinstance(settings.ridge, str):
@@ -159,23 +192,10 @@ def _choose_ridge(
     return chosen
 
 
-def _stream(
-    apply: Callable[..., rls.RLSState], head: RidgeHead, features: Features, labels: Labels, progress: Progress
-) -> RidgeHead:
-    solver, columns = head.solver, np.arange(head.solver.weights.shape[1])
-    with progress("Updating the head", len(features)) as advance:
-        for rows, wide in _expanded(head.buffer, features):
-            solver = apply(solver, wide, devices.pad_rows(labels[rows, None] == columns, len(wide)))
-            advance(len(labels[rows]))
-    return head._replace(solver=solver)
-
-
-def _expanded(buffer: Array | None, features: Features) -> Iterator[tuple[slice, Any]]:
-    """Padded blocks of h = ReLU(z W_B), so that the wide features never exist all at once."""
-    for start in range(0, len(features), rls.BLOCK_ROWS):
-        rows = slice(start, start + rls.BLOCK_ROWS)
-        block = devices.pad_rows(features[rows], rls.BLOCK_ROWS)
-        yield rows, block if buffer is None else _expand(block, buffer)
+def _blocks(buffer: Array | None, features: Features, labels: Labels, room: int, advance: Advance) -> solving.Blocks:
+    for rows, wide in expanded(buffer, features):
+        yield wide, devices.pad_rows(labels[rows, None] == np.arange(room), len(wide))
+        advance(len(labels[rows]))
 
 
 @jax.jit
@@ -184,5 +204,5 @@ def _product(rows: Array, matrix: Array) -> Array:
 
 
 @jax.jit
-def _expand(features: Array, buffer: Array) -> Array:
+def expand(features: Array, buffer: Array) -> Array:
     return jax.nn.relu(_product(features, buffer))

@@ -12,7 +12,7 @@ from jaxcil.heads.fusion import Scores
 
 Counts = Int[np.ndarray, " classes"]
 
-_SHARPNESS = 100  # Of the zero-shot softmax.
+ZERO_SHOT_SCALE = 100  # Turns image-text cosines into logits.
 _FITS = 0.07  # A name whose cosine to its own class's images passes this may be a true one.
 _UNRELATED = 0.04  # Below this it says nothing about them.
 _CONFIDENCE_POWER = 3.5
@@ -36,7 +36,7 @@ def add_names(
 
     `affinity` holds the mean cosine between each class's images and each class's name.
     """
-    bonus = weight * name_trust(affinity) ** 2 * softmax(_SHARPNESS * cosines, axis=1) / np.sqrt(counts)
+    bonus = weight * name_trust(affinity) ** 2 * softmax(ZERO_SHOT_SCALE * cosines, axis=1) / np.sqrt(counts)
     # Names cannot speak for a class that has no real one, so they may not overrule it.
     named = affinity.diagonal()[scores.argmax(axis=1)] > _UNRELATED
     return scores + (named[:, None] * bonus).astype(scores.dtype)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
-import scipy.linalg
 from jaxtyping import Float
 
 Criterion = Literal["leave-one-out", "hold-out"]
@@ -53,14 +52,14 @@ def hold_out_errors(features: Rows, targets: Targets, ridges: Sequence[float]) -
 def memory(rows: int, dim: int) -> int:
     """Bytes that a search takes at its peak."""
     rows = min(rows, MAX_ROWS)
-    return 12 * rows * dim + 32 * rows * min(rows, dim)
+    return 12 * rows * dim + 40 * rows * min(rows, dim)
 
 
 def _decompose(features: Rows) -> tuple[np.ndarray, np.ndarray]:
     """U and s of H H' = U diag(s) U', by way of the smaller Gram matrix. One serves every ridge."""
     rows, dim = features.shape
     gram = features @ features.T if rows <= dim else features.T @ features
-    spectrum, vectors = scipy.linalg.eigh(gram, overwrite_a=True, driver="evd")
+    spectrum, vectors = np.linalg.eigh(gram)
     real = spectrum > spectrum.max(initial=0) * 1e-14  # The rest is rounding noise, of either sign.
     spectrum, vectors = spectrum[real], vectors[:, real]
     return (vectors if rows <= dim else features @ vectors / np.sqrt(spectrum)), spectrum

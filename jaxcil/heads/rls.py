@@ -8,23 +8,20 @@ After any sequence of updates, `state.weights` solves one joint ridge problem ov
 """
 
 import functools
-from contextlib import AbstractContextManager
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jax.sharding import Mesh
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxcil import devices
 from jaxcil.errors import JaxcilError, UsageError
 from jaxcil.heads import tiles
+from jaxcil.heads.solving import BLOCK_ROWS, Blocks, Precision, allow, home, mesh_of, place_block, with_columns
 
-Precision = Literal["float32", "float64"]
-
-BLOCK_ROWS = 512
 # Float32 scores stay within 1e-4 of exact ones while ridge >= E|h|^2 / 400, and within 1e-3 down to a
 # tenth of that. Ridges are chosen above the first bound, and rows are refused past the second.
 _FLOOR_RATIO = 400
@@ -35,6 +32,7 @@ class RLSState(NamedTuple):
     inv_gram: Float[Array, "tiles rows side"]  # R, the inverse of H'H + ridge I, laid out by `tiles`
     weights: Float[Array, "dim classes"]  # W
     ridge: Float[Array, ""]
+    blank: Bool[Array, ""]  # Whether R is still I / ridge.
 
 
 class UpdateError(JaxcilError):
@@ -61,34 +59,25 @@ def init(
         raise UsageError(f"dim, num_classes and ridge must be positive, not {dim}, {num_classes} and {ridge}.")
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise UsageError(f"The head's dtype must be float32 or float64, not {dtype}.")
-    mesh = mesh or _home(dtype)
-    with _allow(dtype):
-        weights, strength = devices.replicate((np.zeros((dim, num_classes), dtype), np.array(ridge, dtype)), mesh)
-        return RLSState(tiles.scaled_identity(1 / strength, dim, mesh), weights, strength)
+    mesh = mesh or home(dtype)
+    with allow(dtype):
+        rest = devices.replicate((np.zeros((dim, num_classes), dtype), np.array(ridge, dtype), np.True_), mesh)
+        return RLSState(tiles.scaled_identity(1 / rest[1], dim, mesh), *rest)
 
 
 def place(state: RLSState, mesh: Mesh | None = None) -> RLSState:
     """Lay out a state, such as one read from disk, on devices of any number."""
     dtype = state.weights.dtype
-    mesh = mesh or _home(dtype)
-    with _allow(dtype):
-        weights, ridge = devices.replicate((state.weights, np.asarray(state.ridge, dtype)), mesh)
+    mesh = mesh or home(dtype)
+    with allow(dtype):
+        rest = devices.replicate((state.weights, np.asarray(state.ridge, dtype), np.asarray(state.blank, bool)), mesh)
         # Scoring needs no R, so it may have been left on disk.
-        return RLSState(state.inv_gram if state.inv_gram is None else tiles.place(state.inv_gram, mesh), weights, ridge)
+        return RLSState(state.inv_gram if state.inv_gram is None else tiles.place(state.inv_gram, mesh), *rest)
 
 
-def grow(state: RLSState, num_classes: int) -> RLSState:
-    """Make room for at least `num_classes` classes. The next update compiles again if it had to."""
-    missing = num_classes - state.weights.shape[1]
-    if missing <= 0:
-        return state
-    return with_weights(state, np.pad(np.asarray(state.weights), [(0, 0), (0, missing)]))
-
-
-def with_weights(state: RLSState, weights: np.ndarray) -> RLSState:
-    """Each column of W is a problem of its own, so columns can be added, dropped and moved freely."""
-    with _allow(weights.dtype):
-        return state._replace(weights=devices.replicate(weights, mesh_of(state)))
+def select_classes(state: RLSState, columns: np.ndarray, count: int) -> RLSState:
+    """Keep the classes in `columns`, with room for `count`. A new count makes the next update compile."""
+    return state._replace(weights=with_columns(state.weights, columns, count))
 
 
 def update(
@@ -103,43 +92,61 @@ def update(
     R is updated in place, so the state passed in must not be used again. Wrong arguments are refused
     before that, and leave it intact.
     """
-    return _stream(state, features, targets, block, sign=1)
+    dtype = state.weights.dtype
+    arrays = np.asarray(features, dtype), np.asarray(targets, dtype)
+    _check(state, *arrays)
+    starts = range(0, len(features), block)
+    return absorb(state, (tuple(devices.pad_rows(rows[at : at + block], block) for rows in arrays) for at in starts))
 
 
-def remove(
-    state: RLSState, features: Float[Any, "rows dim"], targets: Float[Any, "rows classes"], *, block: int = BLOCK_ROWS
-) -> RLSState:
-    """The reverse of `update`, for rows that were learned with exactly these features and targets."""
-    return _stream(state, features, targets, block, sign=-1)
-
-
-def _stream(state: RLSState, features: Any, targets: Any, block: int, sign: int) -> RLSState:
-    dtype, mesh = state.weights.dtype, mesh_of(state)
-    with _allow(dtype):
-        features, targets = (_as_rows(rows, dtype, block) for rows in (features, targets))
-        _check(state, features, targets)
-        for start in range(0, len(features), block):
-            rows = [devices.pad_rows(array[start : start + block], block) for array in (features, targets)]
-            state, succeeded = step(state, *devices.replicate(rows, mesh), mesh=mesh, sign=sign)
-            if not succeeded:
-                raise UpdateError(state, start)
+def absorb(state: RLSState, blocks: Blocks) -> RLSState:
+    """As `update`, for rows that come a block at a time and have been checked."""
+    dtype, mesh, done = state.weights.dtype, mesh_of(state), 0
+    # From a blank state, R is I / ridge less the outer products of the gains so far. Until those fill half
+    # the width, H R is cheaper in that form, unless several devices share the work on the tiles.
+    gains: list[Array] | None = [] if state.blank and mesh.size == 1 else None
+    for block in blocks:
+        with allow(dtype):
+            rows = place_block(block, state)
+            if gains == []:  # So that later calls compile nothing.
+                project.lower(rows[0], state.inv_gram, mesh).compile()
+            if gains is None:
+                projected = project(rows[0], state.inv_gram, mesh)
+            else:
+                projected = functools.reduce(functools.partial(_deflate, rows[0]), gains, rows[0] / state.ridge)
+            state, gain, succeeded = step(state, *rows, projected, mesh)
+        if not succeeded:
+            raise UpdateError(state, done)
+        done += len(block[0])
+        gains = [*gains, gain] if gains is not None and 2 * done < len(gain) else None
     return state
 
 
-@functools.partial(jax.jit, donate_argnums=0, static_argnames=("mesh", "sign"))
+@functools.partial(jax.jit, static_argnums=2)
+def project(features: Float[Array, "block dim"], inv_gram: tiles.Tiles, mesh: Mesh) -> Float[Array, "block dim"]:
+    """H R."""
+    with jax.default_matmul_precision("highest"):  # Accelerators round float32 products by default.
+        return tiles.multiply(features, inv_gram, mesh)
+
+
+@functools.partial(jax.jit, donate_argnums=1)
+def _deflate(features: Array, projected: Array, gain: Float[Array, "dim block"]) -> Array:
+    with jax.default_matmul_precision("highest"):
+        return projected - (features @ gain) @ gain.T
+
+
+@functools.partial(jax.jit, donate_argnums=0, static_argnums=4)
 def step(
     state: RLSState,
     features: Float[Array, "block dim"],
     targets: Float[Array, "block classes"],
-    *,
+    projected: Float[Array, "block dim"],
     mesh: Mesh,
-    sign: int = 1,
-) -> tuple[RLSState, Array]:
-    """One block Woodbury update, and whether it succeeded. If it did not, the state is unchanged."""
+) -> tuple[RLSState, Float[Array, "dim block"], Bool[Array, ""]]:
+    """One block Woodbury update, its gain, and whether it succeeded. If it did not, R and W are unchanged."""
     identity = jnp.eye(len(features), dtype=features.dtype)
-    with jax.default_matmul_precision("highest"):  # Accelerators round float32 products by default.
-        projected = tiles.multiply(features, state.inv_gram, mesh)  # H R
-        factor = jnp.linalg.cholesky(identity + sign * (projected @ features.T))  # L L' = I +- H R H'
+    with jax.default_matmul_precision("highest"):
+        factor = jnp.linalg.cholesky(identity + projected @ features.T)  # L L' = I + H R H'
         # The ridge bounds L's condition, so inverting it is safe, and a product beats a wide solve.
         whiten = solve_triangular(factor, identity, lower=True)
         gain = projected.T @ whiten.T
@@ -147,38 +154,20 @@ def step(
         # A failed Cholesky gives NaN instead of raising, and R is about to be overwritten.
         succeeded = jnp.isfinite(gain).all() & jnp.isfinite(surprise).all()
         gain, surprise = jnp.where(succeeded, gain, 0), jnp.where(succeeded, surprise, 0)
-        inv_gram = tiles.add_outer(state.inv_gram, gain, -sign, mesh)
-        weights = state.weights + sign * (gain @ surprise)
-    weights = jax.lax.with_sharding_constraint(weights, jax.NamedSharding(mesh, jax.P()))
-    return RLSState(inv_gram, weights, state.ridge), succeeded
+        inv_gram = tiles.add_outer(state.inv_gram, gain, -1, mesh)
+        weights = state.weights + gain @ surprise
+    weights, gain, blank, succeeded = devices.everywhere((weights, gain, state.blank & ~succeeded, succeeded), mesh)
+    return RLSState(inv_gram, weights, state.ridge, blank), gain, succeeded
 
 
 def memory(dim: int, num_classes: int, dtype: Precision = "float32", block: int = BLOCK_ROWS) -> int:
     """Bytes that updates take at their peak, over all devices."""
-    per_device = 5 * block * dim + 2 * dim * num_classes
-    return np.dtype(dtype).itemsize * (tiles.size(dim) + per_device * _home(dtype).size)
+    count, per_device = home(dtype).size, 6 * block * dim + 2 * dim * num_classes
+    gains = dim**2 // 2 if count == 1 else 0
+    return np.dtype(dtype).itemsize * (tiles.size(dim) + gains + per_device * count)
 
 
-def mesh_of(state: RLSState) -> Mesh:
-    return state.weights.sharding.mesh  # type: ignore[attr-defined]
-
-
-def _home(dtype: Any) -> Mesh:
-    return devices.mesh(jax.devices("cpu") if np.dtype(dtype) == np.float64 else None)
-
-
-def _allow(dtype: Any) -> AbstractContextManager[Any]:
-    return jax.enable_x64(np.dtype(dtype) == np.float64)
-
-
-def _as_rows(rows: Any, dtype: Any, block: int) -> Any:
-    """A whole block already on a device stays there. Anything else is cut up on the host."""
-    if isinstance(rows, jax.Array) and rows.shape[:1] == (block,) and rows.dtype == dtype:
-        return rows
-    return np.asarray(rows, dtype)
-
-
-def _check(state: RLSState, features: Any, targets: Any) -> None:
+def _check(state: RLSState, features: np.ndarray, targets: np.ndarray) -> None:
     if state.inv_gram.is_deleted():
         raise UsageError("An earlier update consumed this state. Pass the state that it returned.")
     dim, num_classes = state.weights.shape
@@ -187,8 +176,8 @@ def _check(state: RLSState, features: Any, targets: Any) -> None:
             f"Expected features [N, {dim}] and one-hot targets [N, {num_classes}], "
             f"but got {list(features.shape)} and {list(targets.shape)}."
         )
-    energies = np.asarray(features.__array_namespace__().vecdot(features, features))
-    if not (np.isfinite(energies).all() and np.isfinite(np.asarray(targets)).all()):
+    energies = np.vecdot(features, features)
+    if not (np.isfinite(energies).all() and np.isfinite(targets).all()):
         raise UsageError("The features or targets hold NaN or infinity. Remove those rows.")
     floor = ridge_floor(energies.sum(dtype=float) / max(np.count_nonzero(energies), 1))
     if state.weights.dtype == np.float32 and float(state.ridge) * _FLOOR_SLACK < floor:

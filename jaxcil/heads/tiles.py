@@ -76,7 +76,7 @@ def multiply(rows: Float[Array, "n dim"], matrix: Tiles, mesh: Mesh) -> Float[Ar
     return total.swapaxes(0, 1).reshape(len(rows), -1)[:, : rows.shape[1]]
 
 
-def add_outer(matrix: Tiles, columns: Float[Array, "dim n"], sign: int, mesh: Mesh) -> Tiles:
+def add_outer(matrix: Tiles, columns: Float[Array, "dim n"], sign: int | Array, mesh: Mesh) -> Tiles:
     """`matrix + sign * columns @ columns.T`, a tile at a time, so that XLA needs no second copy."""
     _, padded, side = matrix.shape
     grid, above, beside = _positions(matrix)
@@ -84,13 +84,25 @@ def add_outer(matrix: Tiles, columns: Float[Array, "dim n"], sign: int, mesh: Me
 
     def on_device(local: Array, pieces: Array, own: Array) -> Array:
         def change(index: Array, local: Array) -> Array:
-            changed = local[index] + sign * (own[above[index]] @ pieces[beside[index], :side].T)
+            changed = local[index] + (own[above[index]] @ pieces[beside[index], :side].T)
             return jax.lax.dynamic_update_index_in_dim(local, changed, index, axis=0)
 
         return jax.lax.fori_loop(0, len(local), change, local)
 
     specs = (_BY_ROW, jax.P(), _BY_ROW)
-    return jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=_BY_ROW)(matrix, pieces, pieces)
+    return jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=_BY_ROW)(matrix, pieces, sign * pieces)
+
+
+def upper_triangle(matrix: Tiles, diagonal: Array) -> Float[Array, "padded padded"]:
+    """The matrix plus a multiple of the identity, with zeros below the diagonal tiles."""
+    side = matrix.shape[2]
+    grid, above, beside = _positions(matrix)
+
+    def put(index: Array, dense: Array) -> Array:
+        tile = matrix[index, :side] + (above[index] == beside[index]) * diagonal * jnp.eye(side, dtype=matrix.dtype)
+        return jax.lax.dynamic_update_slice(dense, tile, (above[index] * side, beside[index] * side))
+
+    return jax.lax.fori_loop(0, len(matrix), put, jnp.zeros((grid * side, grid * side), matrix.dtype))
 
 
 def _layout(dim: int) -> tuple[int, int]:

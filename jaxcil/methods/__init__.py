@@ -7,16 +7,27 @@ from typing import Any, TypeVar
 from jaxcil.errors import UsageError, suggest
 from jaxcil.methods.analytic import Analytic
 from jaxcil.methods.base import Method
+from jaxcil.methods.coda_prompt import CodaPrompt
 from jaxcil.methods.context import Context
+from jaxcil.methods.dualprompt import DualPrompt
+from jaxcil.methods.finetune import Finetune
+from jaxcil.methods.l2p import L2p
+from jaxcil.methods.loranpac import Loranpac
+from jaxcil.methods.presets import Acil, Aper, Means, Ranpac
 from jaxcil.methods.privilege import Privilege
 from jaxcil.methods.vila import Vila
+from jaxcil.methods.zero_shot import ZeroShot
 
 __all__ = ["Context", "Method", "create", "register"]
 
 MethodType = TypeVar("MethodType", bound=type[Method[Any]])
 
 DEFAULT = Analytic.name
-_REGISTERED: dict[str, type[Method[Any]]] = {method.name: method for method in (Analytic, Vila, Privilege)}
+BUILT_IN: tuple[type[Method[Any]], ...] = (
+    *(Analytic, Vila, Privilege),
+    *(ZeroShot, Means, Finetune, Aper, Acil, Ranpac, Loranpac, L2p, DualPrompt, CodaPrompt),
+)
+_REGISTERED = {method.name: method for method in BUILT_IN}
 
 
 def register(method: MethodType) -> MethodType:
@@ -26,9 +37,13 @@ def register(method: MethodType) -> MethodType:
 
 
 def create(name: str, settings: Mapping[str, Any]) -> Method[Any]:
+    return find(name).parse(settings)
+
+
+def find(name: str) -> type[Method[Any]]:
     if name not in _REGISTERED:
         installed = importlib.metadata.entry_points(group="jaxcil.methods")
         if name not in installed.names:
             raise UsageError(f"There is no method {name!r}. {suggest(name, {*_REGISTERED, *installed.names})}")
         _REGISTERED[name] = installed[name].load()
-    return _REGISTERED[name].parse(settings)
+    return _REGISTERED[name]

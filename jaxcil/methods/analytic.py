@@ -13,7 +13,6 @@ from jaxcil.data import Example
 from jaxcil.devices import Need
 from jaxcil.encoders import prompts
 from jaxcil.encoders.image import ImageEncoder
-from jaxcil.encoders.views import Resize
 from jaxcil.heads import buffered, calibration, fusion, means
 from jaxcil.methods import branches
 from jaxcil.methods.base import Method, Workload
@@ -29,12 +28,8 @@ class AnalyticState(NamedTuple):
 
 class Analytic(buffered.RidgeSettings, branches.BranchSettings, Method[AnalyticState]):
     name: ClassVar[str] = "analytic"
-
-    # Other defaults for shared settings. A search would tie the ridge to whichever images came first.
-    resize: Resize = "squash"
-    width: buffered.Width = 8192
-    ridge: buffered.Ridge = 0.15
-    balance: buffered.Balance = 0.55
+    # A search would tie the ridge to whichever images came first.
+    defaults: ClassVar = {"resize": "squash", "width": 8192, "solver": "gram", "ridge": 0.15, "balance": 0.55}
 
     text_weight: float = Field(1.0, ge=0)
     """Weight of the class names, once they have earned trust. 0 ignores them."""
@@ -56,11 +51,12 @@ class Analytic(buffered.RidgeSettings, branches.BranchSettings, Method[AnalyticS
         )
 
     def scores(self, state: AnalyticState, examples: Sequence[Example], context: Context) -> np.ndarray:
-        scores = buffered.scores(state.head, self.learned_features(state, examples, context), len(context.classes))
+        features = self.learned_features(state, examples, context)
+        scores = buffered.scores(state.head.buffer, state.head.solver.weights, features)[:, : len(context.classes)]
         scores = calibration.balance(scores, context.counts, self.balance)
         if state.texts is None or (reader := self._reader(context)) is None:
             return scores
-        cosines = fusion.unit(context.features(reader, examples)) @ state.texts.T
+        cosines = branches.class_cosines(reader, state.texts, examples, context)
         return calibration.add_names(scores, cosines, state.centres @ state.texts.T, context.counts, self.text_weight)
 
     def confidences(self, scores: np.ndarray) -> np.ndarray:
@@ -71,8 +67,8 @@ class Analytic(buffered.RidgeSettings, branches.BranchSettings, Method[AnalyticS
     ) -> np.ndarray:
         return fusion.join([context.features(each, examples) for each in self.open_encoders(context)], calibrate=True)
 
-    def why_permanent(self, task: int, share_left: float, peak: int) -> str | None:
-        return buffered.why_permanent(self, task, share_left, peak)
+    def why_permanent(self, task: int) -> str | None:
+        return buffered.why_permanent(self, task)
 
     def keep_classes(self, state: AnalyticState, kept: np.ndarray) -> AnalyticState:
         texts, centres = (None if table is None else table[kept] for table in (state.texts, state.centres))
@@ -88,6 +84,9 @@ class Analytic(buffered.RidgeSettings, branches.BranchSettings, Method[AnalyticS
         encoders = self.open_encoders(context)
         head = buffered.memory(self, sum(each.tower.dim for each in encoders), workload.classes, workload.first_images)
         return branches.memory(encoders, self._reader(context), workload) + head
+
+    def passes(self, state: AnalyticState, context: Context) -> list[ImageEncoder]:
+        return self.open_encoders(context)
 
     def summary(self, state: AnalyticState) -> dict[str, Any]:
         trust = {} if state.texts is None else {"name_trust": calibration.name_trust(state.centres @ state.texts.T)}

@@ -12,11 +12,13 @@ from scipy.special import softmax
 from jaxcil.data import Example
 from jaxcil.devices import Need
 from jaxcil.encoders.files import canonical
+from jaxcil.encoders.image import ImageEncoder, InputSettings
 from jaxcil.errors import JaxcilError, suggest
 from jaxcil.methods.context import Context
-from jaxcil.settings import Settings
+from jaxcil.settings import OneOrMore, Settings
 
 DEFAULT_VIT = "timm/vit_base_patch16_224.augreg_in21k"
+DEFAULT_SIGLIP = "google/siglip-base-patch16-224"
 
 State = TypeVar("State")
 CheckpointName = Annotated[str, pydantic.AfterValidator(canonical)]
@@ -28,12 +30,22 @@ class Workload(NamedTuple):
     first_images: int  # Training images in the first task.
     images: int  # All training and test images.
     classes: int
+    largest_task: int = 0  # In training images.
+
+
+class OneEncoder(InputSettings):
+    encoders: OneOrMore[CheckpointName] = pydantic.Field((DEFAULT_VIT,), max_length=1)
+    """One Hub name or folder."""
+
+    def pretrained(self, context: Context) -> ImageEncoder:
+        return ImageEncoder.of(context.checkpoints[self.encoders[0]], self)
 
 
 class Method(Settings, abc.ABC, Generic[State]):
     """The state is a named tuple or dictionary of arrays, nested at will. Before the first task it is None."""
 
     name: ClassVar[str]
+    defaults: ClassVar[Mapping[str, Any]] = {}  # For inherited settings.
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
 
     preset: str | None = None
@@ -55,11 +67,8 @@ class Method(Settings, abc.ABC, Generic[State]):
         """Rows that sum to 1, in the order of the scores."""
         return softmax(scores, axis=1)
 
-    def why_permanent(self, task: int, share_left: float, peak: int) -> str | None:
-        """Why `forget` cannot exactly undo images of a task, counted from 0; None if it can.
-
-        `share_left` is how many images would remain, as a share of the `peak` that the model ever held.
-        """
+    def why_permanent(self, task: int) -> str | None:
+        """Why `forget` cannot exactly undo images of a task, counted from 0; None if it can."""
         return f"{self.name} has no exact way to undo learning"
 
     def forget(self, state: State, examples: Sequence[Example], context: Context) -> State:
@@ -81,6 +90,10 @@ class Method(Settings, abc.ABC, Generic[State]):
         """Open the checkpoints and refuse what cannot work, before any work. Returns the memory needed."""
         return []
 
+    def passes(self, state: State, context: Context) -> list[ImageEncoder]:
+        """An encoder for each pass that classifying an image takes, the tuned one first. Reports use these."""
+        return []
+
     def summary(self, state: State) -> dict[str, float]:
         """Values that were settled while learning, for the results."""
         return {}
@@ -89,7 +102,7 @@ class Method(Settings, abc.ABC, Generic[State]):
     @classmethod
     def _apply_preset(cls, values: dict[str, Any]) -> dict[str, Any]:
         if (preset := values.get("preset")) is None:
-            return values
+            return {**cls.defaults, **values}
         if str(preset) not in cls.presets:
             raise ValueError(f"{cls.name} has no preset {preset!r}. {suggest(str(preset), cls.presets)}")
-        return {**cls.presets[preset], **values}
+        return {**cls.defaults, **cls.presets[preset], **values}

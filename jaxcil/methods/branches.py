@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
+from jaxcil.data import Example
 from jaxcil.devices import Need
 from jaxcil.encoders import footprint, prompts
 from jaxcil.encoders.image import ImageEncoder, InputSettings
 from jaxcil.encoders.text import TextEncoder
 from jaxcil.encoders.views import Resize
 from jaxcil.heads import fusion
-from jaxcil.methods.base import DEFAULT_VIT, CheckpointName, Workload
+from jaxcil.methods.base import DEFAULT_SIGLIP, DEFAULT_VIT, CheckpointName, Workload
 from jaxcil.methods.context import Context
 from jaxcil.settings import OneOrMore
 
@@ -19,14 +20,15 @@ Texts = Float[np.ndarray, "classes dim"]
 
 
 class BranchSettings(InputSettings):
-    encoders: OneOrMore[CheckpointName] = (DEFAULT_VIT, "google/siglip-base-patch16-224")
+    encoders: OneOrMore[CheckpointName] = (DEFAULT_VIT, DEFAULT_SIGLIP)
     """Hub names or folders. Only the first is ever tuned."""
     frozen_resize: Resize = "squash"
     """As `resize`, for the other encoders."""
 
     def open_encoders(self, context: Context) -> list[ImageEncoder]:
         first, *others = (context.checkpoints[name] for name in self.encoders)
-        frozen = InputSettings(image_size=self.image_size, resize=self.frozen_resize, dtype=self.dtype)
+        shared = self.model_dump(include={"image_size", "dtype", "attention"})
+        frozen = InputSettings(resize=self.frozen_resize, **shared)
         return [ImageEncoder.of(first, self), *(ImageEncoder.of(other, frozen) for other in others)]
 
     def open_reader(self, context: Context) -> ImageEncoder | None:
@@ -49,6 +51,10 @@ def class_texts(
     features = context.text_features(_text_encoder(reader), prompts.prompts(names, templates))
     rows = fusion.class_texts(features.reshape(len(names), len(templates), -1), unit_first=unit_first)
     return rows if known is None else np.concatenate([known, rows])
+
+
+def class_cosines(reader: ImageEncoder, texts: Texts, examples: Sequence[Example], context: Context) -> np.ndarray:
+    return fusion.unit(context.features(reader, examples)) @ texts.T
 
 
 def memory(branches: Sequence[ImageEncoder], reader: ImageEncoder | None, workload: Workload) -> list[Need]:

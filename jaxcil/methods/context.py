@@ -1,9 +1,12 @@
 """What a method may ask of its surroundings."""
 
+import collections
 import dataclasses
+import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import jax
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -14,7 +17,7 @@ from jaxcil.encoders.text import TextEncoder
 from jaxcil.errors import JaxcilError
 from jaxcil.progress import Progress, silent
 from jaxcil.store.features import FeatureCache
-from jaxcil.training.loop import Scratch
+from jaxcil.training.loop import Scratch, Watch
 
 Item = TypeVar("Item")
 
@@ -52,6 +55,8 @@ class Context:
     total_tasks: int | None = None
     scratch: Scratch | None = None
     progress: Progress = silent
+    watch: Watch | None = None
+    encoded: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)  # By checkpoint.
 
     @property
     def room(self) -> int:
@@ -70,6 +75,19 @@ class Context:
     def text_features(self, encoder: TextEncoder, texts: Sequence[str]) -> Float[np.ndarray, "rows dim"]:
         return self._cached(encoder, texts, [text.encode() for text in texts], encoder.encode, "Encoding names")
 
+    def remembered(self, recipe: object, like: Any, compute: Callable[[], Any]) -> Any:
+        """A float32 tree shaped `like` another, which is cached as features are. `recipe` is all that it depends on."""
+
+        def flattened(_: list[int]) -> Iterator[np.ndarray]:
+            yield np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(compute())])[None]
+
+        (row,) = self.cache.fetch(hashlib.sha256(repr(recipe).encode()).digest(), [b""], flattened)
+        leaves, structure = jax.tree.flatten(like)
+        parts = np.split(row, np.cumsum([leaf.size for leaf in leaves])[:-1])
+        return jax.tree.unflatten(
+            structure, [part.reshape(leaf.shape) for part, leaf in zip(parts, leaves, strict=True)]
+        )
+
     def _cached(
         self,
         encoder: ImageEncoder | TextEncoder,
@@ -82,6 +100,7 @@ class Context:
             with self.progress(f"{action}: {encoder.checkpoint.name.rpartition('/')[2]}", len(positions)) as advance:
                 for batch in encode([items[position] for position in positions]):
                     advance(len(batch))
+                    self.encoded[encoder.checkpoint.name] += len(batch)
                     yield batch
 
         return self.cache.fetch(encoder.key, digests, compute)

@@ -21,12 +21,12 @@ from jaxcil.devices import Need, Tree
 from jaxcil.encoders import footprint, pkt, prompts
 from jaxcil.encoders.additions import uniform
 from jaxcil.encoders.checkpoint import shapes
-from jaxcil.encoders.image import ImageEncoder, InputSettings
+from jaxcil.encoders.image import ImageEncoder
 from jaxcil.encoders.text import TextEncoder
 from jaxcil.encoders.views import Augmentation
 from jaxcil.errors import UsageError
 from jaxcil.heads import CLASS_STEP, means
-from jaxcil.methods.base import DEFAULT_VIT, CheckpointName, Method, Workload
+from jaxcil.methods.base import CheckpointName, Method, OneEncoder, Workload
 from jaxcil.methods.context import Context
 from jaxcil.settings import OneOrMore
 from jaxcil.training import budget, loop
@@ -45,7 +45,7 @@ class PrivilegeState(NamedTuple):
     texts: Table  # w
 
 
-class Privilege(InputSettings, Method[PrivilegeState]):
+class Privilege(OneEncoder, Method[PrivilegeState]):
     name: ClassVar[str] = "privilege"
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "authors": {
@@ -60,8 +60,6 @@ class Privilege(InputSettings, Method[PrivilegeState]):
         "paper": {"base_classifier": "prototypes", "zero_true_logit": False, "divergence": "paper"},
     }
 
-    encoders: OneOrMore[CheckpointName] = Field((DEFAULT_VIT,), max_length=1)
-    """One Hub name or folder. A CLIP or SigLIP checkpoint gives the CLIP variant."""
     text_encoder: CheckpointName | None = None
     """The source of the distillation targets. By default the encoder's own text tower, or else BERT."""
     templates: OneOrMore[prompts.Template] = ("a photo of {}",)
@@ -139,19 +137,22 @@ class Privilege(InputSettings, Method[PrivilegeState]):
         return PrivilegeState(**saved)
 
     def prepare(self, workload: Workload, context: Context) -> list[Need]:
-        encoder = self._pretrained(context)
+        encoder = self.pretrained(context)
         if max(self.tuned_blocks, self.prompt_blocks) > (depth := encoder.tower.shape.depth):
             raise UsageError(f"tuned_blocks and prompt_blocks cannot exceed the encoder's {depth} blocks.")
         tuned = sum(leaf.size for leaf in jax.tree.leaves(self._tuned_part(shapes(encoder.tower))))
         return [
             *footprint.memory([encoder, self._text_encoder(context)] if self.beta else [encoder]),
-            *budget.memory(encoder.tower, max(self.batch_size, self.incremental_batch_size), tuned),
+            *budget.memory(encoder.tower, self.batch_size, tuned, coupled=self.alpha > 0),
             # The prompts move in every task, so each has features of its own.
             Need("the features", 12 * encoder.tower.dim * workload.images, "use fewer images", on_host=True),
         ]
 
+    def passes(self, state: PrivilegeState, context: Context) -> list[ImageEncoder]:
+        return [self._prompted(context, state.additions)]
+
     def _base(self, examples: Sequence[Example], context: Context) -> PrivilegeState:
-        encoder, rng = self._pretrained(context), np.random.default_rng(context.seed)
+        encoder, rng = self.pretrained(context), np.random.default_rng(context.seed)
         augmentation = Augmentation(self.augmentation, min_area=0.08)
         additions = pkt.init_prompts(
             encoder.tower,
@@ -183,7 +184,7 @@ class Privilege(InputSettings, Method[PrivilegeState]):
             means.update(state.prototypes, context.counts, features, labels),
             self._texts(state.texts, context),
         )
-        view = self._pretrained(context).network.view
+        view = self.pretrained(context).network.view
         return self._train(grown, loop.TrainingSet(examples, labels, lambda image, _: view.fixed(image)), context)
 
     def _train(
@@ -216,17 +217,14 @@ class Privilege(InputSettings, Method[PrivilegeState]):
             self.divergence,
         )
         optimizer, rates = Optimizer("adamw", self.weight_decay), loop.cosine_rates(epochs, self.learning_rate)
-        plan = loop.Plan(optimizer, rates, batch, budget.piece(encoder.tower, batch), context.seed)
-        trained = loop.train(objective, trained, frozen, data, plan, context.scratch, context.progress)
+        plan = loop.Plan(optimizer, rates, batch, budget.piece(encoder.tower, batch, objective.coupled), context.seed)
+        trained = loop.train(objective, trained, frozen, data, plan, context)
         classifier = trained.get("classifier", state.classifier)[:classes]
         return state._replace(additions=resting | trained["additions"], classifier=classifier)
 
-    def _pretrained(self, context: Context) -> ImageEncoder:
-        return ImageEncoder.of(context.checkpoints[self.encoders[0]], self)
-
     def _prompted(self, context: Context, additions: Tree) -> ImageEncoder:
         """Gives f, the feature that is classified."""
-        encoder = self._pretrained(context)
+        encoder = self.pretrained(context)
         network = pkt.PktNetwork(encoder.tower, encoder.network.view, self.prompt_blocks)
         return dataclasses.replace(encoder, network=network, additions=additions)
 
@@ -235,7 +233,7 @@ class Privilege(InputSettings, Method[PrivilegeState]):
         if self.prototypes == "prompted":
             return context.features(self._prompted(context, additions), examples)
         tuned = {"weights": additions["weights"]} if "weights" in additions else None
-        return context.features(dataclasses.replace(self._pretrained(context), additions=tuned), examples)
+        return context.features(dataclasses.replace(self.pretrained(context), additions=tuned), examples)
 
     def _tuned_part(self, weights: Tree) -> Tree:
         return weights if self.finetune else {f"block_{at}": weights[f"block_{at}"] for at in range(self.tuned_blocks)}

@@ -19,11 +19,10 @@ from jaxcil.encoders.image import ImageEncoder
 from jaxcil.encoders.transformer import Additions
 from jaxcil.errors import UsageError
 from jaxcil.heads import buffered, calibration, fusion, means
-from jaxcil.methods import branches
+from jaxcil.methods import branches, tuning
 from jaxcil.methods.base import Method, Workload
 from jaxcil.methods.context import Context
 from jaxcil.settings import OneOrMore
-from jaxcil.training import budget, tuning
 
 
 class VilaState(NamedTuple):
@@ -58,10 +57,14 @@ class Vila(buffered.RidgeSettings, tuning.TuningSettings, branches.BranchSetting
     """`augmented` fits the head on one random crop of each image for the first encoder."""
     dual_branch: bool = True
     """Join the features of all encoders. Otherwise the others serve CSE alone."""
+    untuned_branch: bool = False
+    """Also join the first encoder's feature as it was before tuning."""
     ugc: bool = True
     """Scale each encoder's feature to unit length before joining."""
     head: Literal["rls", "means"] = "rls"
     """`means` replaces the buffer and the ridge head with the cosine to class means."""
+    logits: Literal["dot", "cosine"] = "dot"
+    """How the ridge head's features meet its weights."""
     first_task_scale: float = Field(1.0, gt=0)
     """Multiplies the scores of the first task's classes."""
     cse: bool | Literal["auto"] = "auto"
@@ -77,7 +80,7 @@ class Vila(buffered.RidgeSettings, tuning.TuningSettings, branches.BranchSetting
 
     def learn(self, state: VilaState | None, examples: Sequence[Example], context: Context) -> VilaState:
         labels = context.labels(examples)
-        additions = state.additions if state else self._tune(examples, labels, context)
+        additions = state.additions if state else self.tune(self.open_encoders(context)[0], examples, context)
         features = self._features(examples, context, additions, fitting=True)
         texts = self._texts(state.texts if state else None, context)
         head: Any = state.head if state else None
@@ -96,14 +99,14 @@ class Vila(buffered.RidgeSettings, tuning.TuningSettings, branches.BranchSetting
     def scores(self, state: VilaState, examples: Sequence[Example], context: Context) -> np.ndarray:
         features = self._features(examples, context, state.additions)
         if isinstance(state.head, buffered.RidgeHead):
-            scores = buffered.scores(state.head, features, len(context.classes))
+            scores = buffered.scores(state.head.buffer, state.head.solver.weights, features, self.logits == "cosine")
         else:
             scores = means.scores(state.head, features)
-        scores = calibration.balance(scores, context.counts, self.balance)
+        scores = calibration.balance(scores[:, : len(context.classes)], context.counts, self.balance)
         scores[:, : state.first_classes] *= self.first_task_scale
         if state.texts is None or (reader := self._reader(context)) is None:
             return scores
-        cosines = fusion.unit(context.features(reader, examples)) @ state.texts.T
+        cosines = branches.class_cosines(reader, state.texts, examples, context)
         return fusion.rescore(scores, cosines, top_k=self.top_k, weight=self.text_weight)
 
     def confidences(self, scores: np.ndarray) -> np.ndarray:
@@ -114,10 +117,10 @@ class Vila(buffered.RidgeSettings, tuning.TuningSettings, branches.BranchSetting
     def learned_features(self, state: VilaState, examples: Sequence[Example], context: Context) -> np.ndarray:
         return self._features(examples, context, state.additions, fitting=True)
 
-    def why_permanent(self, task: int, share_left: float, peak: int) -> str | None:
+    def why_permanent(self, task: int) -> str | None:
         if task == 0 and self.epochs:
             return "the first task's images tuned the encoder"
-        return buffered.why_permanent(self, task, share_left, peak) if self.head == "rls" else None
+        return buffered.why_permanent(self, task) if self.head == "rls" else None
 
     def keep_classes(self, state: VilaState, kept: np.ndarray) -> VilaState:
         head = (
@@ -139,15 +142,19 @@ class Vila(buffered.RidgeSettings, tuning.TuningSettings, branches.BranchSetting
         if self.head == "rls":
             dim = sum(encoder.tower.dim for encoder in joined)
             needs += buffered.memory(self, dim, workload.classes, workload.first_images)
-        return needs + (
-            budget.memory(joined[0].tower, self.batch_size) if self.epochs and workload.first_images else []
-        )
+        return needs + self.tuning_memory(joined[0], workload)
+
+    def passes(self, state: VilaState, context: Context) -> list[ImageEncoder]:
+        (first, *others), reader = self._joined(context), self._reader(context)
+        joined = [dataclasses.replace(first, additions=state.additions), *others]
+        return joined + ([reader] if reader and all(reader.key != each.key for each in joined) else [])
 
     def summary(self, state: VilaState) -> dict[str, Any]:
         return buffered.summary(state.head) if isinstance(state.head, buffered.RidgeHead) else {}
 
     def _joined(self, context: Context) -> list[ImageEncoder]:
-        return self.open_encoders(context)[: None if self.dual_branch else 1]
+        first, *others = self.open_encoders(context)
+        return [first, *([first] if self.untuned_branch else []), *(others if self.dual_branch else [])]
 
     def _reader(self, context: Context) -> ImageEncoder | None:
         reader = self.open_reader(context)
@@ -155,25 +162,11 @@ class Vila(buffered.RidgeSettings, tuning.TuningSettings, branches.BranchSetting
             raise UsageError("cse=true needs a CLIP or SigLIP checkpoint among `encoders`. Add one, or set cse=false.")
         return reader if self.cse else None
 
-    def _tune(self, examples: Sequence[Example], labels: np.ndarray, context: Context) -> Additions | None:
-        if not self.epochs:
-            return None
-        encoder = self.open_encoders(context)[0]
-        return tuning.tune(
-            self,
-            encoder,
-            examples,
-            labels,
-            seed=context.seed,
-            scratch=context.scratch,
-            progress=context.progress,
-        )
-
     def _features(
         self, examples: Sequence[Example], context: Context, additions: Additions | None, fitting: bool = False
     ) -> np.ndarray:
         first, *others = self._joined(context)
-        draw = (tuning.AUGMENTATION, context.seed) if fitting and self.fit_view == "augmented" else None
+        draw = (self.random_view, context.seed) if fitting and self.fit_view == "augmented" else None
         encoders = [dataclasses.replace(first, additions=additions, draw=draw), *others]
         return fusion.join([context.features(encoder, examples) for encoder in encoders], calibrate=self.ugc)
 

@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 import pydantic
 
+from jaxcil import hosts
 from jaxcil.errors import JaxcilError, UsageError
 from jaxcil.locations import cache_folder
 
-_VERSION = b"1"  # Raise this whenever decoding or encoding changes what it computes.
+_VERSION = b"1"  # Raise this whenever decoding, encoding or first-task tuning changes what it computes.
 _DEFAULT_GIGABYTES = 4.0
 _FLUSH_SECONDS = 10
 
@@ -24,7 +25,6 @@ class FeatureCache:
     def __init__(self, on_disk: bool = True) -> None:
         self._on_disk = on_disk
         self._rows: dict[bytes, np.ndarray] = {}
-        self.computed = 0
 
     def fetch(
         self, encoder: bytes, items: Sequence[bytes], compute: Callable[[list[int]], Iterable[np.ndarray]]
@@ -32,7 +32,8 @@ class FeatureCache:
         """A row for each item. `compute` gets the positions of unknown ones, and yields their rows in batches."""
         keys = [hashlib.sha256(_VERSION + encoder + item).digest()[:16] for item in items]
         self._read([key for key in keys if key not in self._rows])
-        missing = {key: position for position, key in enumerate(keys) if key not in self._rows}
+        absent = hosts.anywhere([key not in self._rows for key in keys])  # Each host has a cache of its own.
+        missing = {keys[position]: position for position in np.flatnonzero(absent).tolist()}
         if missing:
             self._keep(list(missing), compute(list(missing.values())))
         return np.stack([self._rows[key] for key in keys])
@@ -49,7 +50,6 @@ class FeatureCache:
                     self._write(keys[stored:done])
                     stored, flushed = done, time.monotonic()
         finally:  # An interrupted job keeps what it has computed.
-            self.computed += done
             self._write(keys[stored:done])
 
     def _read(self, keys: list[bytes]) -> None:

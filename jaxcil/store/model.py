@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 Arrays = dict[str, Any]
 
 FORMAT = 1
-_LEARNING_ONLY = "inv_gram"  # The ridge head's R, wherever a state holds it.
+LEARNING_ONLY = ("inv_gram", "gram", "basis")  # The heads' large matrices, wherever a state holds them.
 
 
 class Manifest(pydantic.BaseModel):
@@ -28,7 +28,6 @@ class Manifest(pydantic.BaseModel):
     tasks: int
     classes: dict[str, int]  # Name to image count, in the order of the score columns.
     names: dict[str, str]  # Readable names that the user gave.
-    peak_images: int  # The most that it ever held, which bounds how much it can forget exactly.
     checkpoints: dict[str, str]  # Name to the SHA-256 of its weights.
     summary: dict[str, float]
     revision: str = pydantic.Field(default_factory=lambda: uuid.uuid4().hex)
@@ -36,7 +35,7 @@ class Manifest(pydantic.BaseModel):
 
 class Saved(NamedTuple):
     manifest: Manifest
-    scoring: Arrays  # The state, with None for R.
+    scoring: Arrays  # The state, with None for what only learning needs.
     complete: Callable[[], tuple[Arrays, Ledger]]  # Reads the rest.
 
 
@@ -45,7 +44,7 @@ def save(folder: Path, manifest: Manifest, state: Any, ledger: Ledger, *, keep: 
     from flax import serialization, traverse_util
 
     scoring = traverse_util.flatten_dict(serialization.to_state_dict(state), keep_empty_nodes=True)
-    learning = {path: array for path, array in scoring.items() if path[-1] == _LEARNING_ONLY}
+    learning = {path: array for path, array in scoring.items() if path[-1] in LEARNING_ONLY}
     parts = {
         "scoring": traverse_util.unflatten_dict(scoring | dict.fromkeys(learning)),
         "learning": {"state": traverse_util.unflatten_dict(learning), "ledger": ledger},

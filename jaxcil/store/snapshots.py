@@ -83,8 +83,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def save(folder: Path, parts: Mapping[str, Any], manifest: dict[str, Any], keep: int = 1) -> Snapshot:
-    """Add a snapshot of trees of arrays, then drop all but the newest `keep`."""
-    import jax
+    """Add a snapshot of trees of NumPy arrays, then drop all but the newest `keep`."""
     from flax import serialization
 
     with locked(folder):
@@ -93,7 +92,7 @@ def save(folder: Path, parts: Mapping[str, Any], manifest: dict[str, Any], keep:
         path = folder / f"snapshot-{_number(earlier[-1]) + 1 if earlier else 1:06}"
         try:
             for name, tree in parts.items():
-                _checkpointer().save(path / name, jax.tree.map(_savable, serialization.to_state_dict(tree)))
+                _checkpointer().save(path / name, serialization.to_state_dict(tree))
             files = sorted(file for file in path.rglob("*") if file.is_file())
             manifest = manifest | {"checksums": {file.relative_to(path).as_posix(): _checksum(file) for file in files}}
             write_json(path / _MANIFEST, manifest)
@@ -140,10 +139,14 @@ def _reporting_damage(path: Path) -> Iterator[None]:
 
 
 def _checkpointer() -> Any:
+    import jax
     import orbax.checkpoint as ocp  # Not at the top, so that reading a manifest is instant.
 
+    # Arrays are gathered before they are saved, so no host has to wait for another.
+    alone = ocp.options.MultiprocessingOptions(jax.process_index(), active_processes={jax.process_index()})
     # Learned floats hardly compress, so trying only costs time.
-    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(use_compression=False))
+    handler = ocp.PyTreeCheckpointHandler(use_compression=False, multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
 def _checksum(path: Path) -> int:
@@ -152,11 +155,6 @@ def _checksum(path: Path) -> int:
         while block := file.read(2**20):
             total = zlib.crc32(block, total)
     return total
-
-
-def _savable(array: Any) -> Any:
-    """Outside its 64-bit mode, JAX would round a float64 array while Orbax slices it."""
-    return np.asarray(array) if array.dtype == np.float64 else array
 
 
 def _snapshots(folder: Path) -> list[Path]:

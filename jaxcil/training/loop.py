@@ -1,26 +1,28 @@
 """The gradient loop: epochs, augmentation, the schedule, and resuming in mid-epoch."""
 
+import functools
 import itertools
 import logging
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import numpy as np
 from flax import serialization
 from PIL import Image
 
-from jaxcil import devices
+from jaxcil import devices, hosts
 from jaxcil.data import Example
 from jaxcil.data.batches import ahead
 from jaxcil.devices import Tree
 from jaxcil.encoders.views import Pixels
 from jaxcil.errors import JaxcilError
-from jaxcil.progress import Progress, silent
+from jaxcil.progress import Progress
 from jaxcil.store import snapshots
+from jaxcil.store.writer import Writer
 from jaxcil.training import step as steps
 
 _log = logging.getLogger(__name__)
@@ -44,7 +46,21 @@ class Scratch(NamedTuple):
     """Where and how often unfinished training is saved."""
 
     folder: Path
+    writer: Writer
     seconds: float = 60
+
+
+# Sees the objective, the trained and frozen trees, and the batch, before each step.
+Watch = Callable[[steps.Objective, Tree, Tree, steps.Batch], object]
+
+
+class Surroundings(Protocol):
+    @property
+    def scratch(self) -> Scratch | None: ...
+    @property
+    def progress(self) -> Progress: ...
+    @property
+    def watch(self) -> Watch | None: ...
 
 
 def cosine_rates(epochs: int, first: float, floor: float = 0.0) -> list[float]:
@@ -57,32 +73,42 @@ def train(
     frozen: Tree,
     data: TrainingSet,
     plan: Plan,
-    scratch: Scratch | None = None,
-    progress: Progress = silent,
+    around: Surroundings,
 ) -> Tree:
     """The `trained` tree after the last epoch, on the host.
 
     Order, crops and dropout depend on the seed and the step alone, so a resumed run repeats an unbroken one.
     """
+    scratch = around.scratch
     state, first = _restore(steps.init(plan.optimizer, trained), scratch)
+    hosts.require_same(f"step {first}")
     state, frozen = devices.replicate((state, frozen))
     per_epoch = -(-len(data.examples) // plan.batch_size)
     total, saved = per_epoch * len(plan.rates), time.monotonic()
     seen = first // per_epoch * len(data.examples) + first % per_epoch * plan.batch_size
     previous_loss: jax.Array | float = 0.0
-    with progress("Training", len(data.examples) * len(plan.rates), seen) as advance:
+    with around.progress("Training", len(data.examples) * len(plan.rates), seen) as advance:
         for number, (pixels, labels) in enumerate(_batches(data, plan, first), start=first):
             batch = steps.pack(pixels, labels, plan.batch_size, plan.piece)
             rate, seed = plan.rates[number // per_epoch], np.array([plan.seed, number], np.uint32)
+            if around.watch:
+                around.watch(objective, state.trained, frozen, batch)
             state, loss = steps.step(objective, plan.optimizer, state, frozen, batch, rate, seed)
             _require_finite(previous_loss)  # One step behind, so that the devices have work meanwhile.
             previous_loss = loss
             advance(len(labels))
-            if number + 1 == total or (scratch and time.monotonic() - saved >= scratch.seconds):
+            stopping = hosts.preempted()
+            if scratch and (
+                stopping or number + 1 == total or hosts.anywhere(time.monotonic() - saved >= scratch.seconds)
+            ):
                 _require_finite(loss)
-                if scratch:
-                    snapshots.save(scratch.folder, {"training": state}, {"steps": number + 1})
+                scratch.writer.wait()
+                parts, manifest = {"training": hosts.gather(state)}, {"steps": number + 1}
+                scratch.writer.submit(functools.partial(snapshots.save, scratch.folder, parts, manifest))
                 saved = time.monotonic()
+            if stopping:
+                raise KeyboardInterrupt
+    _require_finite(previous_loss)
     return jax.device_get(state.trained)
 
 
@@ -104,14 +130,24 @@ def _batches(data: TrainingSet, plan: Plan, first: int) -> Iterator[tuple[np.nda
             for start in range(0, len(order), plan.batch_size):
                 yield epoch, order[start : start + plan.batch_size]
 
+    def own(chosen: np.ndarray) -> np.ndarray:
+        """The places in a batch whose images go to this host's devices."""
+        source = steps.layout(len(chosen), plan.batch_size, plan.piece)
+        return np.unique(source[:, hosts.own_rows(source.shape[1])])
+
     def draw(job: tuple[int, int]) -> Pixels:
         epoch, index = job
         return data.view(data.examples[index].load(), np.random.default_rng([plan.seed, epoch, index + 1]))
 
-    jobs = ((epoch, index) for epoch, chosen in itertools.islice(schedule(), first, None) for index in chosen)
-    pixels = ahead(draw, jobs, distance=3 * plan.batch_size)
+    remaining = itertools.islice(schedule(), first, None)
+    jobs = ((epoch, index) for epoch, chosen in remaining for index in chosen[own(chosen)])
+    drawn = ahead(draw, jobs, distance=3 * plan.batch_size)
     for _, chosen in itertools.islice(schedule(), first, None):
-        yield np.stack(list(itertools.islice(pixels, len(chosen)))), data.labels[chosen]
+        places = own(chosen)
+        images = np.stack(list(itertools.islice(drawn, len(places))))
+        pixels = np.zeros((len(chosen), *images.shape[1:]), np.uint8)
+        pixels[places] = images
+        yield pixels, data.labels[chosen]
 
 
 def _require_finite(loss: jax.Array | float) -> None:

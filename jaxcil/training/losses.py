@@ -2,29 +2,28 @@
 
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxcil.encoders.products import cosines, product
+from jaxcil.heads.means import COSINE_SCALE
+
+Seen = Bool[Array, " classes"] | bool
 Logits = Float[Array, "batch classes"]
 Terms = Float[Array, " batch"]
 
-_UNSEEN = -1e30  # Not -inf, which would make NaN of 0 * (log p - log q).
+UNSEEN = -1e30  # Not -inf, which would make NaN of 0 * (log p - log q).
 
 
 def class_logits(
-    features: Float[Array, "batch dim"], classes: Float[Array, "classes dim"], seen: Bool[Array, " classes"]
+    features: Float[Array, "batch dim"], classes: Float[Array, "classes dim"], seen: Seen, cosine: bool = False
 ) -> Logits:
-    """Dot products in which the rows kept for future classes play no part."""
-    return jnp.where(seen, jnp.matmul(features, classes.T, precision="highest"), _UNSEEN)
-
-
-def unit(vectors: Array) -> Array:
-    """Unlike a division by the norm, this has a finite gradient at zero."""
-    return vectors * jax.lax.rsqrt((vectors**2).sum(axis=-1, keepdims=True) + 1e-12)
+    """Dot products or scaled cosines, in which the rows kept for future classes play no part."""
+    logits = COSINE_SCALE * cosines(features, classes) if cosine else product(features, classes.T, jnp.float32)
+    return jnp.where(seen, logits, UNSEEN)
 
 
 def cross_entropy(logits: Logits, labels: Int[Array, " batch"]) -> Terms:
-    return jnp.asarray(optax.softmax_cross_entropy_with_integer_labels(logits, labels))
+    return -jnp.take_along_axis(jax.nn.log_softmax(logits), labels[:, None], axis=1)[:, 0]
 
 
 def divergence(first: Logits, second: Logits) -> Terms:

@@ -8,7 +8,6 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxcil.devices import Tree
 from jaxcil.encoders import pkt
-from jaxcil.heads.means import COSINE_SCALE
 from jaxcil.training import losses
 
 _TEMPERATURE = 2
@@ -37,13 +36,15 @@ class PktObjective:
     zero_true_logit: bool = True
     divergence: Literal["authors", "paper"] = "authors"
 
+    @property
+    def coupled(self) -> bool:
+        return bool(self.alpha) and self.divergence == "authors"
+
     def terms(self, trained: Tree, frozen: Fixed, pixels: Array, labels: Array, keys: PRNGKeyArray) -> Array:
         """Per image: all that enters the loss as a plain mean, then the numerator and denominator of L_ED."""
         outputs = self.network.outputs(frozen.weights, frozen.additions | trained["additions"], pixels)
         features, classifier = pkt.feature(outputs), trained.get("classifier", frozen.prototypes)
-        if self.cosine:
-            features, classifier = COSINE_SCALE * losses.unit(features), losses.unit(classifier)
-        total = losses.cross_entropy(losses.class_logits(features, classifier, frozen.seen), labels)
+        total = losses.cross_entropy(losses.class_logits(features, classifier, frozen.seen, self.cosine), labels)
         if self.beta:
             total += self.beta * self._distillation(outputs[:, 2], frozen, labels)
         if not self.alpha:

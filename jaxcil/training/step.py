@@ -2,12 +2,11 @@
 
 import dataclasses
 import functools
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt8, UInt32
 
 from jaxcil import devices
@@ -41,7 +40,9 @@ class Optimizer:
     name: OptimizerName
     weight_decay: float = 0.0
 
-    def transform(self) -> optax.GradientTransformation:
+    def transform(self) -> Any:
+        import optax  # Prediction should not wait for it.
+
         decay = optax.add_decayed_weights(self.weight_decay)
         if self.name == "sgd":
             return optax.chain(decay, optax.trace(0.9))
@@ -65,14 +66,17 @@ def init(optimizer: Optimizer, trained: Tree) -> TrainState:
     return TrainState(trained, optimizer.transform().init(trained))
 
 
-def pack(pixels: np.ndarray, labels: np.ndarray, batch_size: int, piece: int) -> Batch:
-    """Pad up to `batch_size` images to one fixed shape, in pieces of at most `piece` per device."""
+def layout(count: int, batch_size: int, piece: int) -> Int[np.ndarray, "pieces rows"]:
+    """Which of `count` images fills each place of one fixed shape, with at most `piece` places per device."""
     pieces = -(-batch_size // (piece * jax.device_count()))
     rows = devices.round_up(-(-batch_size // pieces), jax.device_count())
     # Padding repeats real images, since a term that is NaN on a blank one would survive a weight of 0.
-    source = np.arange(pieces * rows).reshape(pieces, rows)
-    shares = ((source < len(labels)) / len(labels)).astype(np.float32)
-    source %= len(labels)
+    return np.arange(pieces * rows).reshape(pieces, rows) % count
+
+
+def pack(pixels: np.ndarray, labels: np.ndarray, batch_size: int, piece: int) -> Batch:
+    source = layout(len(labels), batch_size, piece)
+    shares = ((np.arange(source.size).reshape(source.shape) < len(labels)) / len(labels)).astype(np.float32)
     return devices.split(Batch(pixels[source], labels[source].astype(np.int32), shares), axis=1)  # type: ignore[arg-type]
 
 
@@ -119,5 +123,4 @@ def step(
     loss, gradient = loss_and_gradient(objective, state.trained, frozen, batch, key)
     direction, moments = optimizer.transform().update(gradient, state.moments, state.trained)
     trained = jax.tree.map(lambda value, change: value - rate * change, state.trained, direction)
-    everywhere = jax.NamedSharding(devices.mesh(), jax.P())
-    return jax.lax.with_sharding_constraint(TrainState(trained, moments), everywhere), loss
+    return devices.everywhere((TrainState(trained, moments), loss))

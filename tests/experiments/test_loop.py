@@ -3,6 +3,7 @@ import json
 import shutil
 
 import filelock
+import fsspec
 import numpy as np
 import pytest
 from PIL import Image
@@ -10,7 +11,7 @@ from PIL import Image
 from jaxcil import Classifier, devices
 from jaxcil.encoders.image import ImageEncoder
 from jaxcil.errors import JaxcilError
-from jaxcil.experiments import loop
+from jaxcil.experiments import loop, report
 from jaxcil.experiments.config import Experiment
 
 
@@ -30,7 +31,7 @@ def test_results_of_two_seeds_with_each_image_encoded_once(experiment, colours, 
     monkeypatch.setattr(ImageEncoder, "encode", counted)
     # An overwhelming random text score makes errors, so that the figures below differ from each other.
     noisy = experiment.model_copy(update={"seeds": (1993, 1), "settings": experiment.settings | {"text_weight": 30}})
-    loop.run(noisy, tmp_path, loop.Options(keep=2))
+    loop.run(noisy, tmp_path, loop.Options(keep=2, tensorboard=True))
     assert (len(passes), set(passes.values())) == (2 * 84, {1})
 
     results = json.loads((tmp_path / "results.json").read_text())
@@ -43,6 +44,7 @@ def test_results_of_two_seeds_with_each_image_encoded_once(experiment, colours, 
     assert first["matrix"][-1] == [np.mean([evaluation.per_class[name] for name in task]) for task in first["tasks"]]
     assert results["settings"]["top_k"] == 6 and results["versions"]["jax"] and results["device"]["count"]
     assert len(list((tmp_path / "seed-1" / "model").glob("snapshot-*"))) == 2
+    assert b"harmonic_mean" in next((tmp_path / "seed-1" / "tensorboard").glob("*task-3")).read_bytes()
     assert Image.open(tmp_path / "accuracy.png").width > 500
 
 
@@ -59,6 +61,30 @@ def test_a_finished_run_is_left_alone_and_another_experiment_is_refused(experime
     with pytest.raises(JaxcilError, match="fingerprint"):
         loop.run(moved, out)
     assert (out / "results.json").read_bytes() == finished
+
+
+def test_a_sweep_over_head_settings_neither_trains_nor_encodes_again(experiment, small, tmp_path, monkeypatch):
+    points = {f"w{width}": experiment.model_copy(update={"settings": small | {"width": width}}) for width in (600, 64)}
+    runs = loop.sweep(points, tmp_path, loop.Options())
+    assert next(runs)[1].runs[0].encoded > 2 * 84
+    monkeypatch.setattr("jaxcil.training.loop.train", None)
+    assert next(runs)[1].runs[0].encoded == 0
+
+
+def test_a_run_in_a_bucket_resumes_and_keeps_only_its_latest_model(experiment, tmp_path):
+    def interrupt(run):
+        raise KeyboardInterrupt
+
+    bucket, url = fsspec.filesystem("memory"), f"memory://{tmp_path.name}/run"
+    bucket.pipe(f"{url}/notes.txt", b"mine")
+    with pytest.raises(KeyboardInterrupt):
+        loop.run(experiment, url, loop.Options(after_task=interrupt))
+    tasks = []
+    results = loop.run(experiment, url, loop.Options(after_task=lambda run: tasks.append(len(run.accuracy))))
+    assert tasks == [2, 3]
+    assert report.read([url])["run"].runs == results.runs
+    assert {path.split("/")[5] for path in bucket.find(f"{url}/seed-1993")} == {"snapshot-000003"}
+    assert bucket.cat(f"{url}/notes.txt") == b"mine"
 
 
 def test_a_wrong_setting_can_be_corrected_in_place(experiment, tmp_path):

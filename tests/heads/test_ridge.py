@@ -63,12 +63,15 @@ def test_the_buffer_has_the_specified_variance(buffer):
     assert (np.abs(entries).max() <= 2 / np.sqrt(50) + 1e-6) == (buffer == "uniform")
 
 
-def test_the_head_grows_past_its_class_capacity():
+@pytest.mark.parametrize("solver", ["recursive", "gram"])
+def test_the_head_grows_past_its_class_capacity(solver):
     rng = np.random.default_rng(0)
     features, labels = rng.normal(size=(600, 10)).astype(np.float32), np.arange(600) // 3
-    settings = buffered.RidgeSettings(width=64, ridge=1)
+    settings = buffered.RidgeSettings(width=64, ridge=1, solver=solver)
     head = buffered.learn(settings, None, features[:30], labels[:30], job(10))
     head = buffered.learn(settings, head, features[30:], labels[30:], job(200))
     wide = np.maximum(features @ np.asarray(head.buffer), 0)
     expected = wide @ joint_ridge(wide, np.eye(200)[labels], 1)
-    np.testing.assert_allclose(buffered.scores(head, features, 200), expected, atol=1e-4)
+    np.testing.assert_allclose(
+        buffered.scores(head.buffer, head.solver.weights, features)[:, :200], expected, atol=1e-4
+    )

@@ -33,15 +33,6 @@ def test_any_order_and_grouping_equals_the_joint_fit(seed, cuts, block):
     np.testing.assert_allclose(state.weights, joint_ridge(features, targets, 0.1), atol=2e-5)
 
 
-@given(seed=st.integers(0, 99), count=st.integers(0, 80))
-def test_removing_rows_equals_never_having_seen_them(seed, count):
-    features, targets = problem(90, 12, seed=seed)
-    gone, kept = np.split(np.random.default_rng(seed).permutation(90), [count])
-    state = rls.update(rls.init(12, 5, ridge=0.1), features, targets, block=7)
-    state = rls.remove(state, features[gone], targets[gone], block=7)
-    np.testing.assert_allclose(state.weights, joint_ridge(features[kept], targets[kept], 0.1), atol=1e-4)
-
-
 def check_uneven_tiles():
     """Three tiles a side, which divide neither the width nor, evenly, among the devices."""
     features, targets = problem(301, 787)
@@ -77,6 +68,7 @@ def check_real_features(path, block, seed):
     wide = train.astype(np.float64)
     exact = wide.T @ scipy.linalg.solve(wide @ wide.T + ridge * np.eye(5000), targets, assume_a="sym")
     error = np.abs(test @ np.asarray(state.weights) - test @ exact).max()
+    print(f"{error=:.1e}")
     assert error < 1e-3, error
 
 
@@ -87,7 +79,9 @@ def test_real_features_at_full_width_match_a_float64_solve(shared, count, block,
 
 def test_float64_serves_a_ridge_far_below_the_floor():
     features, targets = problem(200, 40)
-    state = rls.update(rls.grow(rls.init(40, 2, ridge=1e-8, dtype="float64"), 5), features, targets, block=32)
+    state = rls.update(
+        rls.select_classes(rls.init(40, 2, ridge=1e-8, dtype="float64"), [0], 5), features, targets, block=32
+    )
     assert state.weights.dtype == np.float64
     np.testing.assert_allclose(np.asarray(state.weights), joint_ridge(features, targets, 1e-8), atol=1e-5)
     assert not jax.config.jax_enable_x64
@@ -96,7 +90,7 @@ def test_float64_serves_a_ridge_far_below_the_floor():
 def test_the_update_works_in_place_and_needs_no_second_copy():
     features, targets = problem(16, 2048)
     state = rls.init(2048, 5, ridge=1.0)
-    compiled = rls.step.lower(state, features, targets, mesh=devices.mesh()).compile()
+    compiled = rls.step.lower(state, features, targets, features, devices.mesh()).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < state.inv_gram.nbytes / 4
     assert state.inv_gram.nbytes == 4 * 2048**2 * 36 // 64
     rls.update(state, features, targets, block=16)

@@ -70,14 +70,15 @@ def test_accuracy_calibration_and_the_cost_of_meaningless_names(stored, shots, d
     for seed in range(draws):
         learner = stored.learn([50] * 60 + [shots] * 40, seed)
         results.append(stored.evaluate(learner))
+    print(shots, [(result.accuracy, round(result.calibration_error, 1)) for result in results])
     assert np.mean([result.accuracy for result in results]) >= target
     assert max(result.calibration_error for result in results) < 5
     textless = stored.evaluate(stored.without_text(learner)).accuracy
     assert all(stored.evaluate(misnamed).accuracy > textless - 0.5 for misnamed in stored.misnamed(learner))
 
 
-@pytest.mark.parametrize(("kept", "gone"), [(1, 49), (20, 180), (300, 2700)])
-def test_forgetting_as_much_as_is_allowed_restores_the_scores(stored, kept, gone):
+@pytest.mark.parametrize(("kept", "gone"), [(1, 199), (100, 4900)])
+def test_forgetting_nearly_everything_restores_the_scores(stored, kept, gone):
     rows = np.argsort(stored.labels[:5000] // 4, kind="stable")  # A few classes at a time.
     learner = Learner(stored.method).learn(stored.examples(rows[:kept]), stored.context)
     before, extra = stored.scores(learner, stored.test), stored.examples(rows[kept : kept + gone])
@@ -92,6 +93,6 @@ def test_the_name_rule_on_a_worked_example():
     scores, cosines = np.array([[0.5, 0.4, 0, 0], [0, 0, 0, 0.5]]), np.array([[0.2, 0.2, -1, -1]] * 2)
     bonus = (2 / 3) ** 2 * np.array([0.5 / 4, 0.5 / 2, 0, 0])
     np.testing.assert_allclose(
-        calibration.add_names(scores, cosines, affinity, counts, 1), scores + [bonus, 0 * bonus], atol=1e-9
+        calibration.add_names(scores, cosines, affinity, counts, 1), scores + np.stack([bonus, 0 * bonus]), atol=1e-9
     )
     assert calibration.name_trust(affinity[::-1]) == 0

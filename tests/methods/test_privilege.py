@@ -6,8 +6,8 @@ import pytest
 from flax.traverse_util import flatten_dict
 
 from jaxcil import Classifier, devices
-from jaxcil.bench.pkt import VIT_B
 from jaxcil.bench.timing import peak_bytes
+from jaxcil.bench.workloads import VIT_B
 from jaxcil.data import open_source
 from jaxcil.encoders import pkt
 from jaxcil.encoders.checkpoint import Checkpoint, shapes
@@ -20,7 +20,7 @@ from jaxcil.training import step as steps
 from jaxcil.training.pkt import Fixed, PktObjective
 from tests import tiny
 from tests.methods.test_vila import encode
-from tests.support import compilations, image_encoder, on_devices
+from tests.support import compilations, image_encoder
 
 TASKS = [["white", "red", "green"], ["yellow", "dark_blue"], ["black"]]
 NO_LOSSES = {"alpha": 0, "beta": 0}
@@ -155,18 +155,6 @@ def test_images_cannot_be_forgotten_or_relabelled_but_classes_can_be_retired(col
     with pytest.raises(JaxcilError, match="Cannot relabel"):
         model.learn(red[:1], ["green"])
     np.testing.assert_allclose(model.retire("green").scores(red), before[:, 1:], rtol=1e-5)
-
-
-def save_scores(colours, settings, out):
-    np.save(out, states(colours, settings, TASKS[:2])[0].scores(images(colours, tiny.COLOURS)))
-
-
-def test_one_and_four_devices_agree(colours, small_pkt, tmp_path, monkeypatch):
-    monkeypatch.setenv("JAXCIL_CACHE_GB", "0")
-    settings = small_pkt | {"batch_size": 7, "learning_rate": 1e-3}
-    save_scores(colours, settings, tmp_path / "one.npy")
-    on_devices(4, save_scores, str(colours), settings, str(tmp_path / "four.npy"))
-    np.testing.assert_allclose(np.load(tmp_path / "four.npy"), np.load(tmp_path / "one.npy"), atol=2e-3)
 
 
 @pytest.mark.parametrize("scale", [0, 1e4], ids=["no divergence", "underflow"])

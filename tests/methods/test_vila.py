@@ -122,20 +122,17 @@ def test_only_the_first_task_trains_and_later_ones_compile_nothing(colours, smal
     jax.tree.map(np.testing.assert_array_equal, model.state.additions, adapters)
 
 
-def score_here_and_from_a_saved_model(colours, settings, saved, out):
-    model, dataset = learned(colours, settings)
-    np.save(out, [each.scores(dataset.test.examples) for each in (model, Classifier.load(saved))])
+def finish_from_a_saved_model(colours, saved):
+    Classifier.load(saved).learn(f"{colours}/test").save(saved)
 
 
-def test_one_and_four_devices_agree(colours, small, tmp_path, monkeypatch):
+def test_a_model_moves_between_one_and_four_devices(colours, small, tmp_path, monkeypatch):
     monkeypatch.setenv("JAXCIL_CACHE_GB", "0")
-    settings = small | {"batch_size": 7, "learning_rate": 0.1}
-    model, dataset = learned(colours, settings)
-    model.save(tmp_path / "model")
-    paths = str(tmp_path / "model"), str(tmp_path / "scores.npy")
-    on_devices(4, score_here_and_from_a_saved_model, str(colours), settings, *paths)
-    for scores in np.load(tmp_path / "scores.npy"):
-        np.testing.assert_allclose(scores, model.scores(dataset.test.examples), atol=1e-4)
+    model, dataset = learned(colours, small | {"epochs": 0})
+    model.save(tmp_path)
+    on_devices(4, finish_from_a_saved_model, str(colours), str(tmp_path))
+    expected = model.learn(colours / "test").scores(dataset.train.examples)
+    np.testing.assert_allclose(Classifier.load(tmp_path).scores(dataset.train.examples), expected, atol=1e-4)
 
 
 def test_cse_is_dropped_without_a_text_tower_unless_demanded(colours, small, vit):
@@ -154,7 +151,7 @@ def test_the_multiplier_is_a_setting(colours, small):
     np.testing.assert_allclose(balanced, plain * [1, 10**0.5], rtol=1e-5)
 
 
-@pytest.mark.parametrize("variant", [{"preset": "authors"}, {"head": "means"}], ids=str)
+@pytest.mark.parametrize("variant", [{"preset": "authors", "solver": "gram"}, {"head": "means"}], ids=str)
 def test_later_tasks_can_be_forgotten_but_not_the_first(colours, small, variant):
     model, dataset = learned(colours, small | variant)
     before = model.scores(dataset.test.examples)

@@ -10,7 +10,8 @@ from safetensors.numpy import load_file
 
 from jaxcil.encoders import additions
 from jaxcil.encoders.checkpoint import Checkpoint
-from jaxcil.training import loop, tuning
+from jaxcil.methods import tuning
+from jaxcil.training import loop
 from jaxcil.training import step as steps
 from tests.support import image_encoder, relative_error
 
@@ -88,7 +89,7 @@ def test_outputs_loss_and_gradients(vit, kind, piece):
 
     batch, key = steps.pack(PIXELS, LABELS, 12, piece), jax.random.wrap_key_data(SEED)
     compute = jax.jit(steps.loss_and_gradient, static_argnums=0)
-    loss, gradient = compute(tuning.CrossEntropy(encoder.network), trained, encoder.weights, batch, key)
+    loss, gradient = compute(tuning.CrossEntropy(encoder.network), trained, (encoder.weights, None), batch, key)
     expected = torch_loss(model, theirs)
     expected.backward()
     assert float(loss) == pytest.approx(expected.item(), rel=1e-5)
@@ -105,7 +106,7 @@ def test_three_scheduled_steps(vit, name):
     objective, optimizer = tuning.CrossEntropy(encoder.network), steps.Optimizer(name, 0.2)
     state, batch = steps.init(optimizer, trained), steps.pack(PIXELS, LABELS, 7, 7)
     for rate in loop.cosine_rates(3, 0.01, 1e-3):
-        state, _ = steps.step(objective, optimizer, state, encoder.weights, batch, rate, SEED)
+        state, _ = steps.step(objective, optimizer, state, (encoder.weights, None), batch, rate, SEED)
         reference.zero_grad()
         torch_loss(model, theirs).backward()
         reference.step()

@@ -1,4 +1,5 @@
 import dataclasses
+import types
 
 import jax
 import jax.numpy as jnp
@@ -7,6 +8,8 @@ import pytest
 
 from jaxcil.data import from_memory
 from jaxcil.errors import JaxcilError
+from jaxcil.progress import silent
+from jaxcil.store.writer import Writer
 from jaxcil.training import loop
 from jaxcil.training import step as steps
 
@@ -42,7 +45,13 @@ def test_pieces_and_padding_do_not_change_a_ratio_of_means(piece):
 def train(view, rate=0.01, scratch=None):
     data = loop.TrainingSet(from_memory(PIXELS), LABELS, view)
     plan = loop.Plan(steps.Optimizer("sgd"), [rate] * 3, batch_size=4, piece=4, seed=0)
-    return loop.train(Ratio(), START, None, data, plan, scratch)
+    scratch = scratch and loop.Scratch(scratch, Writer())
+    trained = loop.train(
+        Ratio(), START, None, data, plan, types.SimpleNamespace(scratch=scratch, progress=silent, watch=None)
+    )
+    if scratch:
+        scratch.writer.wait()
+    return trained
 
 
 def test_each_epoch_shows_every_image_once_with_fresh_randomness():
@@ -58,8 +67,8 @@ def test_each_epoch_shows_every_image_once_with_fresh_randomness():
 
 
 def test_finished_training_is_not_repeated(tmp_path):
-    first = train(lambda image, rng: np.asarray(image), scratch=loop.Scratch(tmp_path))
-    again = train(lambda image, rng: pytest.fail("an image was decoded"), scratch=loop.Scratch(tmp_path))
+    first = train(lambda image, rng: np.asarray(image), scratch=tmp_path)
+    again = train(lambda image, rng: pytest.fail("an image was decoded"), scratch=tmp_path)
     np.testing.assert_array_equal(again["w"], first["w"])
     assert not np.array_equal(first["w"], START["w"])
 

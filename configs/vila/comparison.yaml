@@ -1,0 +1,3 @@
+# The main table.
+extends: [parts/twelve.yaml, parts/rows.yaml]
+published: $row

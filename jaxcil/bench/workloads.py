@@ -1,0 +1,92 @@
+"""A ViT-B/16 with random weights, and the three kinds of work that are done with it."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxcil import devices, hosts
+from jaxcil.devices import Tree
+from jaxcil.encoders import additions, pkt
+from jaxcil.encoders.checkpoint import random_weights, to_devices
+from jaxcil.encoders.image import Network, run_network
+from jaxcil.encoders.running import Dtype, resolve_dtype
+from jaxcil.encoders.towers import ImageTower
+from jaxcil.encoders.transformer import Shape
+from jaxcil.encoders.views import View
+from jaxcil.heads import CLASS_STEP
+from jaxcil.methods.tuning import CrossEntropy
+from jaxcil.training import budget
+from jaxcil.training import step as steps
+from jaxcil.training.pkt import Fixed, PktObjective
+
+VIT_B = Shape(width=768, depth=12, heads=12, mlp_width=3072, activation="gelu", epsilon=1e-6)
+CLASSES = 100
+
+
+class Work(NamedTuple):
+    """`function(*static, *arguments)` is jitted. A training step returns its first argument's successor first."""
+
+    function: Any
+    static: tuple[Any, ...]
+    arguments: tuple[Any, ...]
+    piece: int  # How many images a device takes at once.
+
+    def compile(self) -> jax.stages.Compiled:
+        return self.function.lower(*self.static, *self.arguments).compile()
+
+
+class Model:
+    def __init__(self, image_size: int = 224, dtype: Dtype = "auto", fused: bool = False, shape: Shape = VIT_B) -> None:
+        self.tower = ImageTower(dataclasses.replace(shape, fused=fused), patch_size=16, image_size=image_size)
+        self.view = View(image_size, None, (0.5,) * 3, (0.5,) * 3)
+        self.dtype, self.on_host = resolve_dtype(dtype), random_weights(self.tower)
+        self.weights = to_devices(self.on_host, self.dtype)
+
+    def batch(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        rng, side = np.random.default_rng(0), self.view.size
+        return rng.integers(256, size=(count, side, side, 3), dtype=np.uint8), rng.integers(CLASSES, size=count)
+
+    def encoding(self, batch_size: int) -> Work:
+        pixels = devices.split(self.batch(batch_size)[0])
+        return Work(run_network, (Network(self.tower, self.view),), (self.weights, None, pixels), batch_size)
+
+    def adapter_step(self, batch_size: int) -> Work:
+        rng = np.random.default_rng(0)
+        head = {"weight": additions.uniform(rng, (CLASSES, self.tower.dim)), "bias": np.zeros(CLASSES, np.float32)}
+        trained = {"additions": additions.init("adapter", self.tower.shape, 64, rng), "head": head}
+        objective, piece = CrossEntropy(Network(self.tower, self.view)), budget.piece(self.tower, batch_size)
+        return self._step(
+            objective, steps.Optimizer("sgd", 5e-4), trained, (self.weights, None), batch_size, piece, 0.01
+        )
+
+    def pkt_step(self, batch_size: int) -> Work:
+        """Of the first task, with all three losses."""
+        rng = np.random.default_rng(0)
+        prompts = pkt.init_prompts(self.tower, rng, blocks=2, vl_prompt=True, b_prompt=True, modulation="both")
+        prompts["weights"] = {name: self.on_host[name] for name in ("block_0", "block_1")}
+        classifier, prototypes, texts = additions.uniform(rng, (3, CLASS_STEP, self.tower.dim))
+        frozen = Fixed(self.weights, {}, *devices.replicate((prototypes, texts, np.arange(CLASS_STEP) < CLASSES)))
+        objective = PktObjective(pkt.PktNetwork(self.tower, self.view, prompt_blocks=2), alpha=0.5, beta=0.5, gamma=0.1)
+        trained, piece = (
+            {"additions": prompts, "classifier": classifier},
+            budget.piece(self.tower, batch_size, coupled=True),
+        )
+        return self._step(objective, steps.Optimizer("adamw"), trained, frozen, batch_size, piece, 2e-4)
+
+    def _step(
+        self,
+        objective: Any,
+        optimizer: steps.Optimizer,
+        trained: Tree,
+        frozen: Tree,
+        size: int,
+        piece: int,
+        rate: float,
+    ) -> Work:
+        state, batch = (
+            devices.replicate(hosts.gather(steps.init(optimizer, trained))),
+            steps.pack(*self.batch(size), size, piece),
+        )
+        return Work(steps.step, (objective, optimizer), (state, frozen, batch, rate, np.zeros(2, np.uint32)), piece)

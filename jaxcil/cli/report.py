@@ -1,0 +1,47 @@
+"""`jaxcil report`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from jaxcil.cli import terminal
+from jaxcil.errors import UsageError, some
+
+if TYPE_CHECKING:
+    from jaxcil.experiments.report import Table
+
+
+def report(
+    places: Annotated[list[str], Argument(metavar="DIR...", help="The folders of runs or sweeps.")],
+    out: Annotated[Path | None, Option(metavar="FILE", dir_okay=False, help="A .md, .csv, .tex or .html file.")] = None,
+) -> None:
+    """Compare runs, with the published figure where the setting is the published one."""
+    from jaxcil.experiments.report import read, tables
+
+    found = read(places)
+    if unfinished := [label for label, results in found.items() if not results.finished]:
+        terminal.say(f"Unfinished seeds are left out of: {some(unfinished)}.", "yellow")
+    if out is None:
+        show(tables(found))
+        return
+
+    from jaxcil.experiments.formats import BY_SUFFIX
+    from jaxcil.store.files import write_atomically
+
+    if out.suffix.lower() not in BY_SUFFIX or not out.parent.is_dir():
+        raise UsageError(f"--out takes a .md, .csv, .tex or .html file in a folder that exists, not {out}.")
+    write_atomically(out, BY_SUFFIX[out.suffix.lower()](tables(found)).encode(errors="backslashreplace"))
+
+
+def show(tables: Sequence["Table"]) -> None:
+    """Accuracy and cost get a table each, so that both fit a terminal."""
+    from jaxcil.experiments.report import COSTS
+
+    for table in tables:
+        headings, rows = table.cells()
+        print(terminal.one_line(table.title))
+        for columns in (slice(1, -len(COSTS)), slice(-len(COSTS), None)):
+            first, *others = ([row[0], *row[columns]] for row in [headings, *rows])
+            terminal.out.print(terminal.table(first, others, names=1))

@@ -1,0 +1,1 @@
+"""The papers' diagnostics. `geometry` measures features, `probes` measures models, and `charts` draws both."""

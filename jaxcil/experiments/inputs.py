@@ -1,0 +1,49 @@
+"""Opening what an experiment names: its images, its classes' names and its few-shot lists."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from jaxcil import yaml_text
+from jaxcil.data import Dataset, open_source
+from jaxcil.data.examples import class_name
+from jaxcil.errors import UsageError, some
+from jaxcil.experiments.benchmarks import BENCHMARKS
+from jaxcil.experiments.config import Experiment
+
+
+class Inputs(NamedTuple):
+    source: str
+    dataset: Dataset
+
+
+def open_inputs(experiment: Experiment) -> Inputs:
+    if experiment.benchmark is None:
+        return Inputs(str(experiment.data), open_source(str(experiment.data)))
+    benchmark = BENCHMARKS[experiment.benchmark]
+    source = experiment.data or benchmark.locate()
+    return Inputs(source, benchmark.open(source))
+
+
+def class_names(experiment: Experiment, classes: list[str]) -> dict[str, str]:
+    """What to call each class in a sentence, where that is not its own name."""
+    if experiment.names:
+        names = {class_name(key): name for key, name in yaml_text.names(Path(experiment.names).expanduser()).items()}
+        if not names.keys() & set(classes):
+            raise UsageError(f"None of the names in {experiment.names} belongs to a class, such as {some(classes)}.")
+    else:
+        names = BENCHMARKS[experiment.benchmark].names(classes) if experiment.benchmark else {}
+    return {name: names[name] for name in classes if names.get(name, name) != name}
+
+
+def shot_lists(experiment: Experiment) -> str | None:
+    """`standard` stands for a benchmark's own lists: built in for CIFAR-100, and otherwise kept with the data."""
+    if experiment.shot_lists != "standard":
+        return experiment.shot_lists
+    if experiment.benchmark in ("cifar100", None):
+        return "cifar100"
+    benchmark = BENCHMARKS[experiment.benchmark]
+    beside = Path(experiment.data or "").expanduser() / "lists"
+    lists = beside if experiment.data and beside.is_dir() else benchmark.home / "lists"
+    if not lists.is_dir():
+        raise UsageError(f"Put the session_*.txt lists of github.com/xyutao/fscil in {lists}, or set shot_lists=null.")
+    return str(lists)

@@ -1,0 +1,43 @@
+"""What the two forms of the ridge head share: where their arrays live, and in which precision."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from typing import Any, Literal
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from jaxcil import devices
+
+Precision = Literal["float32", "float64"]
+Blocks = Iterable[tuple[Any, Any]]  # Features and targets, each padded with zero rows to one size.
+
+BLOCK_ROWS = 512
+
+
+def home(dtype: Any) -> Mesh:
+    """Float32 is split over all devices. Accelerators are slow at float64, or lack it, so that stays on the host."""
+    return devices.mesh(jax.local_devices(backend="cpu") if np.dtype(dtype) == np.float64 else None)
+
+
+def allow(dtype: Any) -> AbstractContextManager[Any]:
+    return jax.enable_x64(np.dtype(dtype) == np.float64)
+
+
+def mesh_of(state: Any) -> Mesh:
+    return state.weights.sharding.mesh
+
+
+def place_block(block: tuple[Any, Any], state: Any) -> tuple[jax.Array, jax.Array]:
+    dtype = state.weights.dtype
+    return devices.replicate(
+        tuple(part if part.dtype == dtype else np.asarray(part, dtype) for part in block), mesh_of(state)
+    )
+
+
+def with_columns(table: jax.Array, columns: np.ndarray, count: int) -> jax.Array:
+    """The chosen columns, then zero ones up to `count`. Each class is a problem of its own, so this is exact."""
+    with allow(table.dtype):
+        chosen = devices.pad_rows(np.asarray(table).T[columns], count).T
+        return devices.replicate(chosen, table.sharding.mesh)  # type: ignore[attr-defined]

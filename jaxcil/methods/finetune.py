@@ -1,0 +1,26 @@
+"""Plain fine-tuning: every weight trains on every task, with nothing against forgetting."""
+
+from typing import ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from jaxcil.devices import Tree
+from jaxcil.methods.context import Context
+from jaxcil.methods.sequential import Sequential, SequentialState
+from jaxcil.training.recipe import Recipe
+
+
+class Finetune(Sequential):
+    name: ClassVar[str] = "finetune"
+    defaults: ClassVar = {"epochs": 20, "batch_size": 128, "learning_rate": 1e-3, "schedule": "constant"}
+
+    later_weight_decay: float = Field(2e-4, ge=0)
+    """Takes the place of `weight_decay` after the first task."""
+
+    def open_task(self, state: SequentialState | None, rng: np.random.Generator, context: Context) -> dict[str, Tree]:
+        encoder = self.pretrained(context)
+        return {"weights": state.additions["weights"] if state else encoder.checkpoint.convert(encoder.tower)}
+
+    def recipe(self, task: int) -> Recipe:
+        return self.model_copy(update={"weight_decay": self.later_weight_decay}) if task else self
