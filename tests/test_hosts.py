@@ -31,7 +31,7 @@ def start(command, folder, stop_second=None):
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     processes = []
     for host in (0, 1):
-        program = [KILLER, "jaxcil.training.step", "step", 3, int(stop_second)] if host and stop_second else [COUNTING]
+        program = [KILLER, "jaxcil.training.step", "step", 8, int(stop_second)] if host and stop_second else [COUNTING]
         own = {"JAX_COORDINATOR_BIND_ADDRESS": address, "JAXCIL_CACHE": str(folder / f"cache-{host}")}
         arguments = [sys.executable, "-c", *program, *command, "--hosts", f"{host}/2@{address}"]
         with (folder / f"{host}.log").open("w") as log:
@@ -75,5 +75,5 @@ def test_two_hosts_survive_losing_one_and_match_a_single_process(colours, small,
         Classifier.load(tmp_path / name / "seed-1993/model").scores(colours / "test") for name in ("one", "two")
     )
     np.testing.assert_allclose(two, one, atol=1e-3 * np.abs(one).max())
-    if method == "vila":  # Alone, it would decode 30 images in each of three epochs or more, and 84 for two encoders.
-        assert max(decoded) < 90 + 168
+    if method == "vila":  # Alone, it would decode 30 images in each of two epochs or more, and 84 for two encoders.
+        assert max(decoded) < 60 + 168

@@ -69,7 +69,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]], title: str | N
     columns = (
         Column(text, justify="left" if at < names else "right", overflow="fold") for at, text in enumerate(headings)
     )
-    result = Table(*columns, title=title, box=box.SIMPLE_HEAD, pad_edge=False)
+    result = Table(*columns, title=title, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for row in rows:
         result.add_row(*map(one_line, row))
     return result
@@ -94,7 +94,7 @@ def show_change(change: "Change", classes: Mapping[str, int]) -> None:
 
 
 def show_task(run: "Run") -> None:
-    columns = {"accuracy": "Accuracy", **_HEADINGS}
+    columns = {"accuracy": "Accuracy"} | {name: heading.split()[0] for name, heading in _HEADINGS.items()}
     rows = [
         [
             f"{index + 1}/{len(run.tasks)}",

@@ -5,8 +5,9 @@ import json
 
 import pytest
 
+from jaxcil.data import open_source
 from tests.cli.test_run import arguments
-from tests.support import python
+from tests.support import on_devices, python
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("tensorflow_datasets"), reason="needs the tfds extra")
 
@@ -24,6 +25,7 @@ class Colours(tfds.core.GeneratorBasedBuilder):
     def _info(self):
         features = {
             "image": tfds.features.Image(),
+            "id": tfds.features.Text(),
             "coarse_label": tfds.features.ClassLabel(num_classes=1),
             "label": tfds.features.ClassLabel(names=names),
         }
@@ -34,12 +36,25 @@ class Colours(tfds.core.GeneratorBasedBuilder):
 
     def _generate_examples(self, split):
         for path in sorted((images / split).glob("*/*")):
-            yield str(path.relative_to(images)), {"image": path, "coarse_label": 0, "label": path.parent.name}
+            key = str(path.relative_to(images))
+            yield key, {"image": path, "id": key, "coarse_label": 0, "label": path.parent.name}
 
-Colours.code_path = images  # A builder outside any file has to be told where it lives.
+class Birds(Colours):  # With the features of caltech_birds2011.
+    def _info(self):
+        features = {"image": tfds.features.Image(), "label": tfds.features.ClassLabel(num_classes=6)}
+        features |= {"image/filename": tfds.features.Text(), "label_name": tfds.features.Text()}
+        return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features))
+
+    def _generate_examples(self, split):
+        for key, row in super()._generate_examples(split):
+            labels = {"label": names.index(row["label"]), "label_name": ""}
+            yield key, {"image": row["image"], "image/filename": key, **labels}
+
+Birds.code_path = Colours.code_path = images  # A builder outside any file has to be told where it lives.
 for file_format in sys.argv[3:]:
     config = tfds.download.DownloadConfig(try_download_gcs=False, num_shards=2)
     Colours(data_dir=target / file_format, file_format=file_format).download_and_prepare(download_config=config)
+Birds(data_dir=target / "tfrecord").download_and_prepare(download_config=config)
 """
 
 
@@ -49,6 +64,19 @@ def prepared(colours, tmp_path_factory):
     result = python("-c", PREPARE, colours, target, *FORMATS)
     assert result.returncode == 0, result.stderr
     return target
+
+
+def test_ids_restore_the_original_order_and_name_numbered_classes(prepared, colours, monkeypatch):
+    monkeypatch.setenv("TFDS_DATA_DIR", str(prepared / "tfrecord"))
+    on_devices(1, check_order_and_names, str(colours), "birds")  # tfds reads that variable on import.
+
+
+def check_order_and_names(colours, name):
+    ours, original = (open_source(source).train for source in (f"tfds:{name}", colours))
+    assert ours.classes == original.classes
+    assert [(each.name.split("/")[-2:], each.label) for each in ours.examples] == [
+        (each.name.split("/")[-2:], each.label) for each in original.examples
+    ]
 
 
 @pytest.mark.parametrize("file_format", FORMATS)

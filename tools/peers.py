@@ -1,0 +1,180 @@
+"""The same work in PyTorch, written for speed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+import timm
+import torch
+from torch.nn import functional
+
+DEVICE = "cuda" if jax.default_backend() == "gpu" else "cpu"
+Tensor = torch.Tensor
+
+
+def tensors(tree: Any, trained: bool = False) -> Any:
+    return jax.tree.map(lambda array: torch.tensor(np.array(array), device=DEVICE, requires_grad=trained), tree)
+
+
+class Woodbury:
+    """In place, with no inverse and no product larger than it has to be."""
+
+    block = 1024
+
+    def __init__(self, width: int, classes: int, ridge: float) -> None:
+        self.inv_gram = torch.eye(width, device=DEVICE).div_(ridge)
+        self.weights = torch.zeros(width, classes, device=DEVICE)
+
+    def update(self, features: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        blocks = (torch.from_numpy(array).to(DEVICE).split(self.block) for array in (features, targets))
+        for h, y in zip(*blocks, strict=True):
+            self.absorb(h, y)
+        return self.weights.cpu().numpy()
+
+    def absorb(self, h: Tensor, y: Tensor) -> None:
+        projected = h @ self.inv_gram
+        inner = projected @ h.T
+        inner.diagonal().add_(1)
+        factor = torch.linalg.cholesky(inner)
+        gain = torch.linalg.solve_triangular(factor, projected, upper=False)
+        surprise = torch.linalg.solve_triangular(factor, y - h @ self.weights, upper=False)
+        self.inv_gram.addmm_(gain.T, gain, alpha=-1)
+        self.weights.addmm_(gain.T, surprise)
+
+
+class Published(Woodbury):
+    """VILA's published procedure. Multiplied left to right, each batch takes a product of two full matrices."""
+
+    block = 32
+
+    def absorb(self, h: Tensor, y: Tensor) -> None:
+        inner = torch.linalg.pinv(torch.eye(len(h), device=DEVICE) + h @ self.inv_gram @ h.T)
+        self.inv_gram -= self.inv_gram @ h.T @ inner @ h @ self.inv_gram
+        self.weights += self.inv_gram @ h.T @ (y - h @ self.weights)
+
+
+class Gram:
+    """Sums, and one Cholesky factorisation for each task."""
+
+    def __init__(self, width: int, classes: int, ridge: float) -> None:
+        self.gram = torch.eye(width, device=DEVICE).mul_(ridge)
+        self.moments = torch.zeros(width, classes, device=DEVICE)
+
+    def update(self, features: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        h, y = (torch.from_numpy(array).to(DEVICE) for array in (features, targets))
+        self.gram.addmm_(h.T, h)
+        self.moments.addmm_(h.T, y)
+        return torch.cholesky_solve(self.moments, torch.linalg.cholesky(self.gram)).cpu().numpy()
+
+
+class Vit:
+    """timm's ViT-B/16, which uses fused attention, with the weights of a jaxcil tower."""
+
+    def __init__(self, weights: Any, image_size: int, dtype: str, compiled: bool) -> None:
+        self.model = timm.create_model("vit_base_patch16_224", num_classes=0, img_size=image_size).to(DEVICE).eval()
+        self.model.requires_grad_(False)
+        self.precision = torch.autocast(DEVICE, torch.bfloat16, enabled=dtype == "bfloat16")
+        self.optimised: Callable[..., Any] = torch.compile if compiled else lambda function: function
+        ours = tensors(weights)
+        layers = {self.model.patch_embed.proj: ours["patches"], self.model.norm: ours["final_norm"]}
+        for index, block in enumerate(self.model.blocks):
+            own = ours[f"block_{index}"]
+            qkv = jax.tree.map(
+                lambda *parts: torch.cat(parts), *(own["attention"][name] for name in ("query", "key", "value"))
+            )
+            layers |= {
+                block.norm1: own["attention_norm"],
+                block.attn.qkv: qkv,
+                block.attn.proj: own["attention"]["out"],
+            }
+            layers |= {block.norm2: own["mlp_norm"], block.mlp.fc1: own["mlp"]["up"], block.mlp.fc2: own["mlp"]["down"]}
+        for layer, values in layers.items():
+            layer.weight.copy_(values.get("weight", values.get("scale")).view_as(layer.weight))
+            layer.bias.copy_(values["bias"])
+        self.model.cls_token.copy_(ours["class_token"])
+        self.model.pos_embed.copy_(ours["positions"])
+
+    def encoding(self, pixels: np.ndarray) -> Callable[[], np.ndarray]:
+        images, forward = tensors(pixels), self.optimised(lambda images: self.model(_normalised(images)))
+
+        def run() -> np.ndarray:
+            with torch.no_grad(), self.precision:
+                return forward(images).float().cpu().numpy()
+
+        return run
+
+    def adapter_step(self, start: Any, pixels: np.ndarray, labels: np.ndarray) -> Callable[[], np.ndarray]:
+        trained, vit = tensors(start, trained=True), self.model
+
+        def loss(images: Tensor, labels: Tensor) -> Tensor:
+            x = vit._pos_embed(vit.patch_embed(_normalised(images)))
+            for index, block in enumerate(vit.blocks):
+                adapter = trained["additions"][f"block_{index}"]["adapter"]
+                x = x + block.attn(block.norm1(x))
+                hidden = functional.dropout(functional.linear(x, **adapter["down"]).relu(), 0.1)
+                x = x + block.mlp(block.norm2(x)) + 0.1 * functional.linear(hidden, **adapter["up"])
+            return functional.cross_entropy(functional.linear(vit.norm(x[:, 0]), **trained["head"]), labels)
+
+        optimizer = torch.optim.SGD(jax.tree.leaves(trained), 0.01, momentum=0.9, weight_decay=5e-4, fused=True)
+        return self._step(loss, optimizer, pixels, labels)
+
+    def pkt_step(self, start: Any, tables: Any, pixels: np.ndarray, labels: np.ndarray) -> Callable[[], np.ndarray]:
+        """`start` holds the prompts and the classifier, and `tables` the prototypes and the text targets."""
+        own, (prototypes, texts), vit = tensors(start, trained=True), tensors(tables), self.model
+
+        def attend(block: Any, normed: Tensor, prefix: Tensor | None = None) -> Tensor:
+            query, key, value = block.attn.qkv(normed).chunk(3, dim=-1)
+            if prefix is not None:
+                rows = block.attn.qkv(prefix).chunk(3, dim=-1)
+                key, value = torch.cat([rows[1][:, :1], key], dim=1), torch.cat([rows[2][:, 1:], value], dim=1)
+            parts = (part.unflatten(-1, (12, 64)).transpose(1, 2) for part in (query, key, value))
+            return functional.scaled_dot_product_attention(*parts).transpose(1, 2)
+
+        def divergence(first: Tensor, second: Tensor) -> Tensor:
+            return functional.kl_div(
+                second.log_softmax(1), first.log_softmax(1), log_target=True, reduction="batchmean"
+            )
+
+        def loss(images: Tensor, labels: Tensor) -> Tensor:
+            x = vit._pos_embed(vit.patch_embed(_normalised(images)))
+            x = torch.cat([x[:, :1], (own["tokens"] + vit.pos_embed[0, 0]).expand(len(x), -1, -1), x[:, 1:]], dim=1)
+            for block, prompt in zip(vit.blocks[:2], own["b_prompt"], strict=True):
+                normed = block.norm1(x)
+                with torch.no_grad():
+                    heads = attend(block, normed)
+                    branch = block.mlp(block.norm2(x + block.attn.proj(heads.flatten(2))))
+                specific = (
+                    torch.einsum("ht,bthd->bhd", own["specific"]["weight"], heads) + own["specific"]["bias"][:, None]
+                )
+                generic = own["generic"]["weight"] @ branch + own["generic"]["bias"]
+                prefix = prompt * torch.cat([specific.flatten(1)[:, None], generic], dim=1)
+                x = x + block.attn.proj(attend(block, normed, prefix).flatten(2))
+                x = x + block.mlp(block.norm2(x))
+            first, vision, language = vit.norm(vit.blocks[2:](x)[:, :3]).float().unbind(1)
+            logits = [token @ prototypes.T for token in (first, vision, language)]
+            errors = [functional.cross_entropy(each, labels) for each in logits]
+            spread = divergence(*(each.scatter(1, labels[:, None], 0) for each in logits[:2]))
+            distillation = divergence(texts[labels] / 2, language / 2) + 0.1 * errors[2]
+            main = functional.cross_entropy((first + vision) / 2 @ own["classifier"].T, labels)
+            return main + 0.5 * torch.log1p((errors[0] + errors[1]) / spread) + 0.5 * distillation
+
+        tuned = vit.blocks[:2].requires_grad_(True).parameters()
+        return self._step(loss, torch.optim.Adam([*jax.tree.leaves(own), *tuned], 2e-4, fused=True), pixels, labels)
+
+    def _step(self, loss: Callable[..., Tensor], optimizer: Any, *batch: np.ndarray) -> Callable[[], np.ndarray]:
+        inputs, loss = tensors(batch), self.optimised(loss)
+
+        def run() -> np.ndarray:
+            with self.precision:
+                value = loss(*inputs)
+            value.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            return value.detach().cpu().numpy()
+
+        return run
+
+
+def _normalised(images: Tensor) -> Tensor:
+    return images.permute(0, 3, 1, 2) / 127.5 - 1
