@@ -146,7 +146,7 @@ class Classifier:
         if top < 1:
             raise UsageError(f"top must be at least 1, not {top}.")
         for chunk in batched(given.stream(images), _CHUNK):
-            base = dataclasses.replace(self.context(), cache=FeatureCache(on_disk=False), progress=silent)
+            base = Context(self.checkpoints, FeatureCache(on_disk=False), self.seed, singly=len(chunk) == 1)
             yield from screened(functools.partial(self._predict, top=top, base=base), chunk, on_unreadable)
 
     def scores(self, images: Images, base: Context | None = None) -> Float[np.ndarray, "images classes"]:

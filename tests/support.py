@@ -1,16 +1,21 @@
 """Helpers that several test modules share."""
 
 import contextlib
+import io
 import json
+import logging
 import os
 import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
+import pytest
 
+from jaxcil import cli
 from jaxcil.encoders.image import ImageEncoder, InputSettings
 
 ROOT = Path(__file__).parent.parent
@@ -23,6 +28,22 @@ def environment(devices=1):
 def python(*arguments, devices=1):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, cwd=ROOT, env=environment(devices), capture_output=True, text=True, timeout=900)
+
+
+def command_line(*arguments):
+    """As `python("-m", "jaxcil", ...)`, but in this process, which has imported and compiled much already."""
+    logger, stdout, stderr = logging.getLogger("jaxcil"), io.StringIO(), io.StringIO()
+    with (
+        mock.patch.object(sys, "argv", ["jaxcil", *map(str, arguments)]),
+        mock.patch.object(signal, "signal"),
+        mock.patch.multiple(logger, handlers=[], propagate=True),
+        mock.patch.dict(os.environ, COLUMNS="200"),
+        contextlib.redirect_stdout(stdout),
+        contextlib.redirect_stderr(stderr),
+        pytest.raises(SystemExit) as stopped,
+    ):
+        cli.main()
+    return subprocess.CompletedProcess(arguments, stopped.value.code, stdout.getvalue(), stderr.getvalue())
 
 
 def on_devices(count, function, *arguments):

@@ -60,7 +60,7 @@ def stream(images: Any) -> Iterator[Example]:
 
 def _several(images: Any) -> Iterable[Any]:
     one_array = isinstance(images, np.ndarray) and (images.ndim == 2 or images.shape[2:] in [(1,), (3,), (4,)])
-    return [images] if one_array or _is_path(images) or isinstance(images, Image.Image) else images
+    return [images] if one_array or _is_path(images) or isinstance(images, Image.Image | Example) else images
 
 
 def _expanded(images: Iterable[Any]) -> Iterator[Any]:

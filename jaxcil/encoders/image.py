@@ -82,6 +82,7 @@ class ImageEncoder:
     dtype: Dtype
     additions: Additions | None = None
     draw: tuple[Augmentation, int] | None = None  # With its seed: each image gets one random view, always the same.
+    singly: bool = False  # One image on each device, in place of a padded batch.
 
     @classmethod
     def of(cls, checkpoint: Checkpoint, settings: InputSettings) -> Self:
@@ -116,7 +117,7 @@ class ImageEncoder:
 
     def encode(self, examples: Sequence[Example]) -> Iterator[Float[np.ndarray, "batch dim"]]:
         """The examples' features, a batch at a time."""
-        size = batch_size(self.tower.grid**2) if len(examples) > 1 else jax.device_count()
+        size = jax.device_count() if self.singly else batch_size(self.tower.grid**2)
         own, blank = hosts.own_rows(size), np.zeros((self.tower.image_size,) * 2 + (3,), np.uint8)
         rows = range(len(examples))
         pixels = ahead(lambda row: self.pixels(examples[row]) if own[row % size] else blank, rows, distance=4 * size)

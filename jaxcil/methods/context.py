@@ -55,6 +55,7 @@ class Context:
     total_tasks: int | None = None
     scratch: Scratch | None = None
     progress: Progress = silent
+    singly: bool = False  # For one prediction, which should not pay for a whole batch.
     watch: Watch | None = None
     encoded: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)  # By checkpoint.
 
@@ -69,7 +70,7 @@ class Context:
         return np.array([position.get(example.label, -1) for example in examples])
 
     def features(self, encoder: ImageEncoder, examples: Sequence[Example]) -> Float[np.ndarray, "rows dim"]:
-        digests = [example.digest for example in examples]
+        digests, encoder = [example.digest for example in examples], dataclasses.replace(encoder, singly=self.singly)
         return self._cached(encoder, examples, digests, encoder.encode, "Encoding images")
 
     def text_features(self, encoder: TextEncoder, texts: Sequence[str]) -> Float[np.ndarray, "rows dim"]:

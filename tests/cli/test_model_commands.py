@@ -8,13 +8,13 @@ from PIL import Image
 from jaxcil import Classifier, yaml_text
 from jaxcil.errors import UsageError
 from jaxcil.store import snapshots
-from tests.support import python, set_flags, stop
+from tests.support import command_line, python, set_flags, stop
 
 ODD_NAME = "=[bold]a <b> & $x_{$ 100%"
 
 
 def jaxcil(*arguments, status=0):
-    result = python("-m", "jaxcil", *arguments)
+    result = command_line(*arguments)
     assert result.returncode == status and "Traceback" not in result.stderr, result.stderr
     return result
 
@@ -73,7 +73,9 @@ def test_the_whole_workflow(colours, frozen, tmp_path):
 
 def test_two_learners_at_once_lose_nothing(colours, frozen, tmp_path):
     def learn(name):
-        jaxcil("learn", tmp_path / "model", folder_of(colours, tmp_path / name, name), *set_flags(frozen))
+        python(
+            "-m", "jaxcil", "learn", tmp_path / "model", folder_of(colours, tmp_path / name, name), *set_flags(frozen)
+        )
 
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(learn, ["red", "green"]))
@@ -82,7 +84,7 @@ def test_two_learners_at_once_lose_nothing(colours, frozen, tmp_path):
 
 def test_prediction_works_while_a_learner_holds_the_model(model, colours):
     with snapshots.locked(model):
-        assert jaxcil("predict", model, colours / "test/red/0.png").stdout.split("\t")[1] == "red"
+        assert python("-m", "jaxcil", "predict", model, colours / "test/red/0.png").stdout.split("\t")[1] == "red"
 
 
 def test_kills_during_a_save_leave_a_whole_model(model, colours, tmp_path):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from jaxcil import Classifier
-from tests.support import python, set_flags, stop
+from tests.support import command_line, python, set_flags, stop
 
 
 def arguments(data, settings, out, protocol=("--method", "vila", "--tasks", 3)):
@@ -26,7 +26,7 @@ def assert_same_outcome(first, second):
 
 def test_a_run_stopped_at_every_stage_ends_like_an_unbroken_one(colours, small, tmp_path, monkeypatch):
     settings = small | {"preset": "authors"}
-    unbroken = python("-m", "jaxcil", *arguments(colours, settings, tmp_path / "unbroken"))
+    unbroken = command_line(*arguments(colours, settings, tmp_path / "unbroken"))
     assert unbroken.returncode == 0, unbroken.stderr
     assert "Last" in unbroken.stdout and "Task 1/3" not in unbroken.stdout
 
@@ -37,19 +37,19 @@ def test_a_run_stopped_at_every_stage_ends_like_an_unbroken_one(colours, small, 
     assert "continues after step" in stderr and "same command" in stderr
     assert "continues after step" in stop(command, "jaxcil.heads.rls.step", 2)  # Fitting the second task.
     stop(command, "jaxcil.store.snapshots.write_json", 1)  # Its arrays are saved, but not its manifest.
-    stop(command, "jaxcil.store.snapshots._prune", 2)  # The first task's model is half removed.
+    stop(command, "jaxcil.store.snapshots._prune", 2)  # A model is saved, and the one before it half removed.
     stop(command, "jaxcil.experiments.metrics.measure", 2, signal.SIGINT)  # The last task is saved, not measured.
-    assert python("-m", "jaxcil", *command).returncode == 0
+    assert command_line(*command).returncode == 0
     assert_same_outcome(tmp_path / "broken", tmp_path / "unbroken")
 
 
 def test_privilege_resumes_in_mid_epoch_and_in_a_later_task(colours, small_pkt, tmp_path):
     few_shot = ("--method", "privilege", "--base", 2, "--ways", 2, "--shots", 3)
-    assert python("-m", "jaxcil", *arguments(colours, small_pkt, tmp_path / "unbroken", few_shot)).returncode == 0
+    assert command_line(*arguments(colours, small_pkt, tmp_path / "unbroken", few_shot)).returncode == 0
     command = arguments(colours, small_pkt, tmp_path / "broken", few_shot)
     stop(command, "jaxcil.training.step.step", 5)
     assert "continues after step" in stop(command, "jaxcil.training.step.step", 6)
-    assert "continues after step" in python("-m", "jaxcil", *command).stderr
+    assert "continues after step" in command_line(*command).stderr
     assert_same_outcome(tmp_path / "broken", tmp_path / "unbroken")
 
 
@@ -62,11 +62,11 @@ def test_privilege_resumes_in_mid_epoch_and_in_a_later_task(colours, small_pkt, 
         (["--data", "[bold]\x1b[2Jnowhere"], 2, "[bold]\\x1b[2Jnowhere does not exist"),
         (["--base", "2"], 2, "not both"),
         (["--data", "tests/cli"], 1, "no class folders"),
-        (["--hosts", "2/2@localhost:1"], 2, "I below N"),
+        (["--hosts", "two"], 2, "I/N@ADDRESS"),
     ],
 )
 def test_bad_calls_get_one_line(colours, small, tmp_path, extra, status, message):
-    result = python("-m", "jaxcil", *arguments(colours, small, tmp_path / "out"), *extra)
+    result = command_line(*arguments(colours, small, tmp_path / "out"), *extra)
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (status, "", 1)
     assert message in result.stderr
     assert not (tmp_path / "out").exists()
@@ -88,14 +88,14 @@ def test_bench_covers_every_combination():
 
 
 def test_bench_encoder():
-    result = python("-m", "jaxcil", "bench", "encoder", "--batches=2", "--image-size=32", "--repeats=1", "--json")
+    result = command_line("bench", "encoder", "--batches=2", "--image-size=32", "--repeats=1", "--json")
     (timing,) = json.loads(result.stdout)["timings"]
     # Five tokens through eleven blocks of 7.1 million weights, and a little more.
     assert timing["gflops"] / timing["images_per_second"] == pytest.approx(2 * 5 * 11 * 7.1e-3, rel=0.06)
 
 
 def test_bench_pkt():
-    result = python("-m", "jaxcil", "bench", "pkt", "--batches=2", "--image-size=32", "--repeats=1", "--json")
+    result = command_line("bench", "pkt", "--batches=2", "--image-size=32", "--repeats=1", "--json")
     (timing,) = json.loads(result.stdout)["timings"]
     assert timing["batch"] == 2
-    assert timing["peak_mib"] > 4 * (85e6 + 3 * 14e6) / 2**20  # The weights, and the tuned blocks with their moments.
+    assert timing["peak_mib"] > 4 * (85e6 + 2 * 14e6) / 2**20  # The weights, and the tuned blocks' moments.

@@ -48,8 +48,7 @@ def test_every_setting_has_its_tasks_and_every_published_row_is_claimed():
         assert len({len(task.classes) for task in tasks[bool(point.base) :]}) == 1
     claimed = {(point.published, point.benchmark, point.tasks) for point in everything if published.look_up(point)}
     rows = (benchmarks.TABLES / "published.csv").read_text().splitlines()[1:]
-    # The paper's appendix has DB+UGC on six more settings than its ablation table.
-    assert len(claimed) == len(rows) - 7
+    assert len(claimed) == len(rows)
     assert published.look_up(points("vila/main.yaml")["cifar100-10"]).last == 91.94
     assert published.look_up(points("privilege/main.yaml")["cub200"]).average == 77.5
 

@@ -9,7 +9,7 @@ from jaxcil.errors import JaxcilError
 from jaxcil.experiments import formats, metrics, report
 from jaxcil.experiments.config import Experiment
 from jaxcil.experiments.results import Cost, Published, Results, Run, SplitRecord
-from tests.support import python, set_flags
+from tests.support import command_line, set_flags
 
 ODD = "=<b>&_%$x$"
 
@@ -91,9 +91,9 @@ def test_nothing_to_report_is_explained(tmp_path):
 
 def test_a_sweep_and_its_report_from_the_command_line(colours, frozen, tmp_path):
     flags = ["--data", colours, "--tasks", 2, *set_flags(frozen), "--sweep", "balance=0,0.5", "--out", tmp_path / "out"]
-    swept = python("-m", "jaxcil", "run", *flags)
+    swept = command_line("run", *flags)
     assert "balance-0.5" in swept.stdout, swept.stderr
-    assert python("-m", "jaxcil", "report", tmp_path / "out", "--out", tmp_path / "report.csv").returncode == 0
+    assert command_line("report", tmp_path / "out", "--out", tmp_path / "report.csv").returncode == 0
     rows = list(csv.DictReader(io.StringIO((tmp_path / "report.csv").read_text())))
     assert [(row["run"], row["last"]) for row in rows] == [("balance-0", "100.0"), ("balance-0.5", "100.0")]
     # By hand, for 17 tokens of width 32: two blocks with an MLP of 128, one with an MLP of 64, and two embeddings.

@@ -50,7 +50,7 @@ def test_tiles_are_split_over_devices_and_move_to_another_number_of_them(count):
     on_devices(count, check_uneven_tiles)
 
 
-def check_real_features(path, block, seed):
+def real_problem(path):
     data, rng = np.load(path), np.random.default_rng(0)
     buffer = rng.uniform(-1, 1, (1536, 16384)).astype(np.float32) / np.float32(np.sqrt(1536))
 
@@ -60,21 +60,29 @@ def check_real_features(path, block, seed):
 
     train, test, targets = expand("train"), expand("test"), np.eye(100)[data["train_label"]]
     ridge = rls.ridge_floor(float((train**2).sum(axis=1).mean()))  # The hardest that a search can choose.
+    return train, test, targets, ridge
+
+
+def check_real_features(path, block, seed, out):
+    train, test, targets, ridge = real_problem(path)
     # One run goes class by class, as an experiment does; the other is shuffled.
-    order = np.random.default_rng(seed).permutation(5000) if seed else np.argsort(data["train_label"])
+    order = np.random.default_rng(seed).permutation(5000) if seed else np.argsort(targets.argmax(axis=1))
     state = rls.init(16384, 100, ridge=ridge)
-    for rows in np.split(order, [1, 1234, 3333]):
+    for rows in np.split(order, [1, 3333] if seed else [2560]):
         state = rls.update(state, train[rows], targets[rows], block=block)
+    np.save(out, test @ np.asarray(state.weights))
+
+
+def test_real_features_at_full_width_match_a_float64_solve(shared, tmp_path):
+    path, out = str(shared / "cifar100-features.npz"), str(tmp_path / "scores.npy")
+    train, test, targets, ridge = real_problem(path)
     wide = train.astype(np.float64)
-    exact = wide.T @ scipy.linalg.solve(wide @ wide.T + ridge * np.eye(5000), targets, assume_a="sym")
-    error = np.abs(test @ np.asarray(state.weights) - test @ exact).max()
-    print(f"{error=:.1e}")
-    assert error < 1e-3, error
-
-
-@pytest.mark.parametrize(("count", "block", "seed"), [(1, 512, 0), (4, 333, 1)])
-def test_real_features_at_full_width_match_a_float64_solve(shared, count, block, seed):
-    on_devices(count, check_real_features, str(shared / "cifar100-features.npz"), block, seed)
+    exact = test @ (wide.T @ scipy.linalg.solve(wide @ wide.T + ridge * np.eye(5000), targets, assume_a="pos"))
+    for count, block, seed in [(1, 512, 0), (4, 419, 1)]:
+        on_devices(count, check_real_features, path, block, seed, out)
+        error = np.abs(np.load(out) - exact).max()
+        print(f"{count} devices: {error:.1e}")
+        assert error < 1e-3
 
 
 def test_float64_serves_a_ridge_far_below_the_floor():

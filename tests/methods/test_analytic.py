@@ -87,6 +87,27 @@ def test_forgetting_nearly_everything_restores_the_scores(stored, kept, gone):
     np.testing.assert_allclose(stored.scores(learner.forget(removals, stored.context), stored.test), before, atol=1e-3)
 
 
+def test_a_thousand_images_do_not_drown_one(stored):
+    """Ten classes get 1,000 simulated images each, with the mean and covariance of their 50 real ones."""
+    rng, start = np.random.default_rng(0), len(stored.labels)
+    pools = [np.flatnonzero(stored.labels[:5000] == label) for label in range(100)]
+    mixtures = rng.normal(size=(10, 1000, 50)) / 7
+    mixtures += (1 - mixtures.sum(axis=-1, keepdims=True)) / 50
+    for name, table in stored.tables.items():
+        stored.tables[name] = np.vstack([table, *(mixtures @ table[pools[:10]]).astype(np.float16)])
+    stored.labels = np.hstack([stored.labels, np.repeat(np.arange(10), 1000)])
+    rows = [*range(start, start + 10_000), *(pool[0] for pool in pools[10:])]
+    learner = Learner(stored.method).learn(stored.examples(rows), stored.context)
+    plain = dataclasses.replace(learner, method=stored.method.model_copy(update={"text_weight": 0, "balance": 0}))
+    results = [stored.evaluate(each).per_class for each in (learner, plain)]
+    (large, small), (_, unaided) = (
+        [np.mean([result[name] for name in names]) for names in (stored.names[:10], stored.names[10:])]
+        for result in results
+    )
+    print(large, small, unaided)
+    assert min(large, small) > 65 and small > unaided + 15
+
+
 def test_the_name_rule_on_a_worked_example():
     # Three of four names fit their classes, so the trust is (3 - 1) / (4 - 1). The last class has no real name.
     affinity, counts = np.diag([0.1, 0.1, 0.1, 0.02]), np.array([16, 4, 1, 1])

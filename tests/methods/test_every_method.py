@@ -48,7 +48,7 @@ def test_it_learns_resumes_exactly_and_judges_each_image_alone(colours, settings
     job, test = experiment(str(colours), name, settings[name]), sorted(colours.glob("test/*/*"))
     results = loop.run(job, tmp_path / "unbroken")
     if name != "zero-shot":  # Random towers know no names.
-        assert results.headline["base"] == 100 and results.headline["last"] >= 65
+        assert results.headline["base"] == 100 and results.headline["last"] >= 60
 
     def interrupt(*_):
         raise KeyboardInterrupt

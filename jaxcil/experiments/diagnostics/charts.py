@@ -56,7 +56,7 @@ def embedding(points: np.ndarray, labels: geometry.Labels) -> Figure:
     names, classes = np.unique(labels, return_inverse=True)
     figure, axes = _figure("", "", height=5)
     palette = colormaps["tab10" if len(names) <= 10 else "tab20"]
-    dots = [axes.scatter(*points[classes == at].T, s=10, color=palette(at % 20)) for at in range(len(names))]
+    dots = [axes.plot(*points[classes == at].T, ".", color=palette(at % 20))[0] for at in range(len(names))]
     axes.set(xticks=[], yticks=[])
     if len(names) <= _MAX_NAMED_CLASSES:
         legend(figure, dots, list(map(str, names)))
