@@ -141,7 +141,7 @@ class Classifier:
     def stream(
         self, images: Images, top: int = 5, *, on_unreadable: OnUnreadable | None = None
     ) -> Iterator[Prediction]:
-        """As `predict`, for any number of images in constant memory. Nothing is written to disk."""
+        """As `predict`, for any number of images in constant memory. No feature is written to disk."""
         _learned(self._learner)
         if top < 1:
             raise UsageError(f"top must be at least 1, not {top}.")

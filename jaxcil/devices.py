@@ -51,9 +51,10 @@ def pad_rows(rows: Any, count: int) -> Any:
 def keep_compilations() -> None:
     """Let later processes reuse compiled code, unless the program has chosen a folder for that itself."""
     if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
-        jax.config.update("jax_compilation_cache_max_size", 10**9)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        with contextlib.suppress(OSError):  # Prediction must work on a read-only disk.
+            jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+            jax.config.update("jax_compilation_cache_max_size", 10**9)
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
 def on_cpu() -> bool:

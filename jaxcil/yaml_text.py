@@ -49,6 +49,10 @@ def names(file: Path) -> dict[str, str]:
 
 
 def _load(content: bytes | str, where: str, loader: Any) -> Any:
+    if isinstance(
+        content, bytes
+    ):  # Text pasted from a web page has no-break spaces in its indents and after its colons.
+        content = re.sub(rb"(?m)(?:^|:)(?:\xc2\xa0| )+", lambda match: match[0].replace(b"\xc2\xa0", b" "), content)
     try:
         return yaml.load(content, loader)
     except yaml.reader.ReaderError:

@@ -1,5 +1,6 @@
 """The command line. Commands import the library when they run, so that `--help` is instant."""
 
+import io
 import signal
 import sys
 import warnings
@@ -40,6 +41,8 @@ def _root(
 
 def main() -> None:
     terminal.show_notices()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A class's name may not fit the terminal's encoding.
     warnings.filterwarnings("ignore", module="PIL")  # About odd metadata. What matters is reported by name.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")  # It compiles instead.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Stop as tidily as for Ctrl+C.

@@ -36,12 +36,14 @@ def report(
 
 
 def show(tables: Sequence["Table"]) -> None:
-    """Accuracy and cost get a table each, so that both fit a terminal."""
+    """The columns are printed in three groups, so that each fits a terminal."""
     from jaxcil.experiments.report import COSTS
 
     for table in tables:
         headings, rows = table.cells()
+        headline = [name for name in headings if name.lower().endswith(("seeds", "last", "average"))]
+        details = [name for name in headings[1:] if name not in (*headline, *COSTS)]
         print(terminal.one_line(table.title))
-        for columns in (slice(1, -len(COSTS)), slice(-len(COSTS), None)):
-            first, *others = ([row[0], *row[columns]] for row in [headings, *rows])
+        for group in (headline, details, COSTS):
+            first, *others = ([row[0], *(row[headings.index(name)] for name in group)] for row in [headings, *rows])
             terminal.out.print(terminal.table(first, others, names=1))

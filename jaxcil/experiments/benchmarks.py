@@ -15,7 +15,6 @@ from jaxcil.errors import JaxcilError, UsageError, some, suggest
 TABLES = Path(__file__).parent / "tables"
 
 _LAMDA = "the LAMDA group's archive, linked from github.com/LAMDA-CL/C3Box"
-_LISTS = "with the session_*.txt lists of github.com/xyutao/fscil in its `lists` folder"
 _log = logging.getLogger(__name__)
 
 
@@ -59,7 +58,7 @@ class Benchmark:
 
     def locate(self) -> str:
         """The paper's own files if they are there, or else the copy that tensorflow-datasets can fetch."""
-        if self.home.exists() and any(path.name != "lists" for path in self.home.iterdir()):
+        if self.home.exists():
             return str(self.home)
         if not self.tfds:
             raise JaxcilError(f"There is no data set in {self.home}. {self._advice()}")
@@ -124,7 +123,7 @@ BENCHMARKS = {
     "cub200": Benchmark("cub", _LAMDA, 200, (9_430, 2_358), _BIRD, tfds="caltech_birds2011"),
     "cub200-official": Benchmark(
         "CUB_200_2011",
-        f"CUB_200_2011.tgz from www.vision.caltech.edu/datasets/cub_200_2011, {_LISTS}",
+        "CUB_200_2011.tgz from www.vision.caltech.edu/datasets/cub_200_2011",
         200,
         (5_994, 5_794),
         _BIRD,
@@ -150,7 +149,7 @@ BENCHMARKS = {
     "sun397": Benchmark("sun", _LAMDA, 300, (72_870, 18_179), ("a photo of (a|the) {}.",), tfds="sun397", merge=_scene),
     "mini-imagenet": Benchmark(
         "miniimagenet",
-        f"the archive linked from github.com/icoz69/CEC-CVPR2021, {_LISTS}",
+        "the archive linked from github.com/icoz69/CEC-CVPR2021",
         100,
         (50_000, 10_000),
         ("a photo of a {}.",),

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from jaxcil import methods
 from jaxcil.experiments import benchmarks
+from jaxcil.experiments.shots import standard
 from jaxcil.settings import OneOrMore, Seed, Settings
 
 _NOT_PROTOCOL = {"data", "benchmark_templates", "names", "method", "published", "settings"}
@@ -64,6 +65,8 @@ class Experiment(Settings):
                 raise ValueError("Give either --tasks, or --base, --ways and --shots, but not both.")
             if not (self.base and self.ways and self.shots):
                 raise ValueError("The few-shot protocol needs all of --base, --ways and --shots.")
+        if self.shot_lists == "standard" and self.benchmark not in standard():
+            raise ValueError(f"Standard shot lists need a `benchmark` that has them: {', '.join(standard())}.")
         if self.shot_lists and self.shuffle:
             raise ValueError("Shot lists assume the source's class order. Leave `shuffle` off.")
         return self

@@ -14,9 +14,10 @@ _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasci
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
 _LATEX |= {symbol: f"\\{symbol}" for symbol in "&%$#_{}"}
 _STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 75rem; margin: 2rem auto; padding: 0 1rem; color: #222 }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 90rem; margin: 2rem auto; padding: 0 1rem; color: #222 }
 h2 { font-size: 1.1rem; margin-top: 2.5rem } img { max-width: 100% } summary { cursor: pointer }
-div { overflow-x: auto } table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+div { overflow-x: auto; margin-bottom: 1rem }
+table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums }
 th, td { padding: .3rem .6rem; text-align: right; border-bottom: 1px solid #ddd } td { white-space: nowrap }
 th:first-child, td:first-child { text-align: left }
 """

@@ -1,4 +1,4 @@
-"""Opening what an experiment names: its images, its classes' names and its few-shot lists."""
+"""Opening what an experiment names: its images, and its classes' names."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -33,17 +33,3 @@ def class_names(experiment: Experiment, classes: list[str]) -> dict[str, str]:
     else:
         names = BENCHMARKS[experiment.benchmark].names(classes) if experiment.benchmark else {}
     return {name: names[name] for name in classes if names.get(name, name) != name}
-
-
-def shot_lists(experiment: Experiment) -> str | None:
-    """`standard` stands for a benchmark's own lists: built in for CIFAR-100, and otherwise kept with the data."""
-    if experiment.shot_lists != "standard":
-        return experiment.shot_lists
-    if experiment.benchmark in ("cifar100", None):
-        return "cifar100"
-    benchmark = BENCHMARKS[experiment.benchmark]
-    beside = Path(experiment.data or "").expanduser() / "lists"
-    lists = beside if experiment.data and beside.is_dir() else benchmark.home / "lists"
-    if not lists.is_dir():
-        raise UsageError(f"Put the session_*.txt lists of github.com/xyutao/fscil in {lists}, or set shot_lists=null.")
-    return str(lists)

@@ -15,7 +15,8 @@ FIGURES = {"base": "Base", "last": "Last", "average": "Average", "new_classes": 
 COSTS = ("Minutes", "Peak GiB", "Model MB", "Parameters (M)", "GFLOPs")
 NOTE = (
     "Accuracies are in percent, as mean ± standard deviation over seeds. Base is after the first task, and New is on "
-    "all later classes. Minutes are per seed, and leave out what the cache already held. GFLOPs count multiply-adds."
+    "all later classes. Minutes are per seed, and leave out what the cache already held. Peak memory is the process's, "
+    "so it includes a sweep's earlier runs. GFLOPs count multiply-adds."
 )
 
 _SPLITS = {"paper": "the paper's split", "source": "not a paper's split", "own": "our own split"}

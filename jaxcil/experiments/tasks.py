@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxcil.data import Dataset, Example
 from jaxcil.errors import JaxcilError, UsageError, some
-from jaxcil.experiments import inputs, shots
+from jaxcil.experiments import shots
 from jaxcil.experiments.config import Experiment
 
 TEST_SHARE = 0.2
@@ -62,7 +62,7 @@ def make_tasks(images: Partition, experiment: Experiment, seed: int) -> list[Tas
         classes = [names[position] for position in positions]
         train, test = ([image for name in classes for image in side[name]] for side in (images.train, images.test))
         if experiment.shots and number > 1:
-            if lists := inputs.shot_lists(experiment):
+            if lists := experiment.benchmark if experiment.shot_lists == "standard" else experiment.shot_lists:
                 train = shots.listed(lists, number, images.source, classes, experiment.shots)
             else:
                 train = [image for name in classes for image in _draw(images.train[name], experiment.shots, seed)]

@@ -82,6 +82,12 @@ def test_two_learners_at_once_lose_nothing(colours, frozen, tmp_path):
     assert classes(tmp_path / "model") == {"red": 10, "green": 10}
 
 
+def test_names_that_the_terminal_cannot_show(colours, frozen, tmp_path, monkeypatch):
+    Classifier(**frozen).learn([colours / "test/red/0.png"], ["café"]).save(tmp_path)
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert "caf\\xe9" in python("-m", "jaxcil", "info", tmp_path).stdout
+
+
 def test_prediction_works_while_a_learner_holds_the_model(model, colours):
     with snapshots.locked(model):
         assert python("-m", "jaxcil", "predict", model, colours / "test/red/0.png").stdout.split("\t")[1] == "red"

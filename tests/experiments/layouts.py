@@ -26,42 +26,36 @@ def write_folders(root, classes, train=1):
             write_picture(root / path.format(name))
 
 
-def write_lists(root, base, ways, entries):
-    """`entries` has each class's lines."""
-    for task, start in enumerate(range(base, len(entries), ways), start=2):
-        write_lines(
-            root / "lists" / f"session_{task}.txt", [line for lines in entries[start : start + ways] for line in lines]
-        )
+def file_names(benchmark, base, made_up):
+    """For each class a test image and a training image, and for a new class the five that the real lists name."""
+    listed = [[]] * base + np.reshape(shots.standard()[benchmark], (-1, 5)).tolist()
+    return [[f"{stem}.jpg" for stem in (made_up(at, 0), made_up(at, 1), *stems)] for at, stems in enumerate(listed)]
 
 
 def write_cub(root):
-    """A base class has one training image. A new one has six, of which the lists name the last five."""
-    paths = [[f"{c + 1:03}.Bird_{c}/Bird_{c}_{i}.jpg" for i in range(2 if c < 100 else 7)] for c in range(200)]
-    flat = [path for each in paths for path in each]
-    for path in flat:
+    classes = file_names("cub200-official", 100, lambda at, index: f"Bird_{at}_{index}")
+    paths = [f"{at + 1:03}.Bird_{at}/{name}" for at, names in enumerate(classes) for name in names]
+    sides = [int(index > 0) for names in classes for index in range(len(names))]
+    for path in paths:
         write_picture(root / "images" / path)
-    write_lines(root / "images.txt", [f"{at} {path}" for at, path in enumerate(flat, 1)])
-    write_lines(
-        root / "train_test_split.txt", [f"{at} {int(not path.endswith('_0.jpg'))}" for at, path in enumerate(flat, 1)]
-    )
-    write_lists(root, 100, 10, [[f"CUB_200_2011/images/{path}" for path in each[2:]] for each in paths])
+    for name, column in (("images.txt", paths), ("train_test_split.txt", sides)):
+        write_lines(root / name, [f"{at} {value}" for at, value in enumerate(column, 1)])
 
 
 def write_mini_imagenet(root):
     ids = list(yaml_text.names(TABLES / "mini-imagenet.yaml"))
-    files = [[f"{id}{i:08}.jpg" for i in range(2 if at < 60 else 7)] for at, id in enumerate(ids)]
+    files = file_names("mini-imagenet", 60, lambda at, index: f"{ids[at]}9{index:07}")
     for split, rows in (("train", slice(1, None)), ("test", slice(1))):
         names = [name for each in files for name in each[rows]]
         write_lines(root / "split" / f"{split}.csv", ["filename,label", *(f"{name},{name[:9]}" for name in names)])
         for name in names:
             write_picture(root / "images" / name)
-    write_lists(root, 60, 5, [[f"MINI-ImageNet/train/{name[:9]}/{name}" for name in each[2:]] for each in files])
 
 
 def write_cifar(root):
     """All 50,000 rows, with the standard lists' positions in their classes. Two pixels spell each row's number."""
     labels = np.arange(50_000) % 100
-    labels[np.ravel(shots._CIFAR100)] = np.repeat(np.arange(60, 100), 5)
+    labels[np.ravel(shots.standard()["cifar100"]).astype(int)] = np.repeat(np.arange(60, 100), 5)
     write_lines(root / "fine_label_names.txt", [*(f"thing_{label:02}" for label in range(100)), ""])
     for name, count in (("train.bin", 50_000), ("test.bin", 10_000)):
         records = np.zeros((count, 3074), np.uint8)

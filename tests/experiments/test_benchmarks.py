@@ -88,8 +88,8 @@ def test_the_standard_lists_select_the_right_images():
         chosen[label] = make_tasks(partition(opened(point.benchmark).dataset, point), point, 1)[1].train
     rows = [np.asarray(example.load())[0, :2, 0] @ [256, 1] for example in chosen["cifar100"]]
     assert (rows[:2], rows[-1], chosen["cifar100"][0].label) == ([29774, 33344], 47866, "thing_60")
-    assert [Path(example.name).name for example in chosen["cub200"][:5]] == [f"Bird_100_{i}.jpg" for i in range(2, 7)]
-    assert Path(chosen["mini-imagenet"][0].name).name == "n0354414300000002.jpg"
+    assert chosen["cub200"][0].name.endswith("101.Bird_100/White_Pelican_0081_96148.jpg")
+    assert Path(chosen["mini-imagenet"][0].name).name == "n0354414300000811.jpg"
 
 
 def test_the_published_figure_is_recorded_for_the_papers_split(clip, tmp_path, monkeypatch):

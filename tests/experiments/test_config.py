@@ -14,7 +14,14 @@ def read(tmp_path, content, options=None, assignments=()):
 
 @pytest.mark.parametrize(
     "content",
-    [CLEAN, CLEAN.replace("\n", "\r\n"), CLEAN.encode("utf-8-sig"), CLEAN.encode("utf-16"), CLEAN.replace("10", "010")],
+    [
+        CLEAN,
+        CLEAN.replace(" ", "\xa0"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("10", "010"),
+    ],
 )
 def test_files_as_people_save_them(tmp_path, content):
     experiment = read(tmp_path, content)
