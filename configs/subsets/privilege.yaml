@@ -9,5 +9,5 @@ evaluate: ends
 sweep:
   row:
     means: {method: means}
-    no-losses: {method: privilege, batch_size: 16, alpha: 0, beta: 0}
-    privilege: {method: privilege, batch_size: 16}
+    no-losses: {method: privilege, block_rate_share: 1, batch_size: 16, alpha: 0, beta: 0}
+    privilege: {method: privilege, block_rate_share: 1, batch_size: 16}

@@ -49,6 +49,7 @@ class Privilege(OneEncoder, Method[PrivilegeState]):
     name: ClassVar[str] = "privilege"
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "authors": {
+            "block_rate_share": 1.0,
             "alpha": 0.1,
             "beta": 0.1,
             "gamma": 0.2,
@@ -57,7 +58,12 @@ class Privilege(OneEncoder, Method[PrivilegeState]):
             "interpolation": "bilinear",
             "pixel_scale": "imagenet",
         },
-        "paper": {"base_classifier": "prototypes", "zero_true_logit": False, "divergence": "paper"},
+        "paper": {
+            "block_rate_share": 1.0,
+            "base_classifier": "prototypes",
+            "zero_true_logit": False,
+            "divergence": "paper",
+        },
     }
 
     text_encoder: CheckpointName | None = None
@@ -109,6 +115,8 @@ class Privilege(OneEncoder, Method[PrivilegeState]):
     """Images per step of the later tasks. Each of the paper's fits in one."""
     learning_rate: float = Field(2e-4, gt=0)
     """Adam's rate in each task's first epoch, which then falls along a cosine."""
+    block_rate_share: float = Field(0.1, gt=0)
+    """The tuned blocks' share of that rate. At the paper's 1, a few steps can ruin the pretrained features."""
     weight_decay: float = Field(0.0, ge=0)
     """Decoupled, as in AdamW."""
 
@@ -216,7 +224,10 @@ class Privilege(OneEncoder, Method[PrivilegeState]):
             self.zero_true_logit,
             self.divergence,
         )
-        optimizer, rates = Optimizer("adamw", self.weight_decay), loop.cosine_rates(epochs, self.learning_rate)
+        optimizer, rates = (
+            Optimizer("adamw", self.weight_decay, self.block_rate_share),
+            loop.cosine_rates(epochs, self.learning_rate),
+        )
         plan = loop.Plan(optimizer, rates, batch, budget.piece(encoder.tower, batch, objective.coupled), context.seed)
         trained = loop.train(objective, trained, frozen, data, plan, context)
         classifier = trained.get("classifier", state.classifier)[:classes]

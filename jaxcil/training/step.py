@@ -39,6 +39,7 @@ class Optimizer:
 
     name: OptimizerName
     weight_decay: float = 0.0
+    block_share: float = 1.0  # Of the rate, for pretrained weights under `additions`.
 
     def transform(self) -> Any:
         import optax  # Prediction should not wait for it.
@@ -122,5 +123,10 @@ def step(
     key = jax.random.wrap_key_data(seed, impl="threefry2x32")
     loss, gradient = loss_and_gradient(objective, state.trained, frozen, batch, key)
     direction, moments = optimizer.transform().update(gradient, state.moments, state.trained)
-    trained = jax.tree.map(lambda value, change: value - rate * change, state.trained, direction)
+
+    def moved(path: Any, value: Array, change: Array) -> Array:
+        pretrained = [part.key for part in path[:2]] == ["additions", "weights"]
+        return value - rate * (optimizer.block_share if pretrained else 1) * change
+
+    trained = jax.tree.map_with_path(moved, state.trained, direction)
     return devices.everywhere((TrainState(trained, moments), loss))

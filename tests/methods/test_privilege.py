@@ -65,8 +65,15 @@ def test_exactly_the_intended_parameters_change_in_each_phase(colours, small_pkt
     jax.tree.map(np.testing.assert_array_equal, checkpoint.weights(tower, "float32"), checkpoint.convert(tower))
 
 
+def test_the_blocks_take_their_share_of_the_rate(colours, small_pkt):
+    """Adam moves a value with a steady gradient by its rate in each step."""
+    before, after = (states(colours, small_pkt | {"epochs": n}, TASKS[:1])[1][0].additions for n in (0, 1))
+    moves = jax.tree.map(lambda old, new: np.abs(new - old).max(), before, after)
+    assert moves["weights"]["block_0"]["mlp"]["up"]["weight"] == pytest.approx(0.1 * moves["tokens"], rel=0.3)
+
+
 def test_class_rows_are_means_of_the_plain_feature_under_the_tuned_blocks(colours, small_pkt):
-    settings = small_pkt | {"incremental_epochs": 0, "learning_rate": 0.01}
+    settings = small_pkt | {"incremental_epochs": 0, "learning_rate": 0.01, "block_rate_share": 1}
     model, (base, *_) = states(colours, settings)
     model.learn_task(images(colours, ["red"]), model.context())  # A known class again: the same mean.
     expected = class_means(colours, settings, model.classes, base.additions["weights"])
