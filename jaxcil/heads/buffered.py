@@ -39,7 +39,7 @@ class RidgeSettings(Settings):
     max_ridge: float = Field(1e8, gt=0)
     """The search tries the powers of ten from 1e-8 up to this."""
     balance: float = Field(0.0, ge=0, le=1)
-    """Multiplies each class's score by (largest count / its count) to this power, which helps small classes."""
+    """Multiplies a small class's score by (a large class's count / its own) to this power."""
     head_dtype: solving.Precision = "float32"
     """Float64 allows ridges below the float32 floor. It runs on the host and takes twice the memory."""
 

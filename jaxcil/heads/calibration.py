@@ -19,8 +19,12 @@ _CONFIDENCE_POWER = 3.5
 
 
 def balance(scores: Scores, counts: Counts, power: float) -> Scores:
-    """Ridge regression shrinks the scores of small classes; this multiplier restores them."""
-    return scores * ((counts.max() / counts) ** power).astype(scores.dtype)
+    """Ridge regression shrinks the scores of small classes; this multiplier restores them.
+
+    A few huge classes among many small ones shrink those little, so the reference is at most twice the mean.
+    """
+    reference = min(counts.max(), 2 * counts.mean())
+    return scores * (np.maximum(reference / counts, 1) ** power).astype(scores.dtype)
 
 
 def name_trust(affinity: Float[np.ndarray, "classes names"]) -> float:

@@ -88,13 +88,14 @@ def test_forgetting_nearly_everything_restores_the_scores(stored, kept, gone):
 
 
 def test_a_thousand_images_do_not_drown_one(stored):
-    """Ten classes get 1,000 simulated images each, with the mean and covariance of their 50 real ones."""
+    """Ten classes get 1,000 simulated images each, around their real mean, with all classes' covariance."""
     rng, start = np.random.default_rng(0), len(stored.labels)
     pools = [np.flatnonzero(stored.labels[:5000] == label) for label in range(100)]
-    mixtures = rng.normal(size=(10, 1000, 50)) / 7
-    mixtures += (1 - mixtures.sum(axis=-1, keepdims=True)) / 50
+    mixtures = rng.standard_normal((10_000, 2000), np.float32) / 2000**0.5
     for name, table in stored.tables.items():
-        stored.tables[name] = np.vstack([table, *(mixtures @ table[pools[:10]]).astype(np.float16)])
+        centres = table[pools].mean(axis=1, dtype=np.float32)
+        spread = mixtures @ (table[:2000] - centres[stored.labels[:2000]])
+        stored.tables[name] = np.vstack([table, (np.repeat(centres[:10], 1000, axis=0) + spread).astype(np.float16)])
     stored.labels = np.hstack([stored.labels, np.repeat(np.arange(10), 1000)])
     rows = [*range(start, start + 10_000), *(pool[0] for pool in pools[10:])]
     learner = Learner(stored.method).learn(stored.examples(rows), stored.context)
@@ -105,7 +106,7 @@ def test_a_thousand_images_do_not_drown_one(stored):
         for result in results
     )
     print(large, small, unaided)
-    assert min(large, small) > 65 and small > unaided + 15
+    assert min(large, small) > 70 and small > unaided + 15
 
 
 def test_the_name_rule_on_a_worked_example():
