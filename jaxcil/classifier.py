@@ -94,7 +94,8 @@ class Classifier:
             additions, removals, new, moved = reconcile.to_learn(before, examples)
             if additions:
                 classes = len({*before.classes, *(example.label for example in additions)})
-                self.check(Workload(0 if before.tasks else len(additions), classes, len(additions)))
+                count = len(additions)
+                self.check(Workload(0 if before.tasks else count, images=count, classes=classes, largest_task=count))
             elif not before.tasks:
                 raise JaxcilError("None of the images can be read, so there is nothing to learn.")
             before.require_reversible(removals, base, "relabel")

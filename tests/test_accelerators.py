@@ -7,7 +7,7 @@ import pytest
 from jaxcil import devices
 from jaxcil.bench.workloads import Model
 from jaxcil.encoders.transformer import Shape
-from jaxcil.heads import gram, rls
+from jaxcil.heads import gram, rls, tiles
 from tests.support import relative_error
 
 SMALL = Shape(width=64, depth=3, heads=2, mlp_width=128, activation="gelu", epsilon=1e-6)
@@ -27,12 +27,14 @@ def test_encoders_and_training_lower_in_bfloat16(platform, kind):
 
 @pytest.mark.parametrize("platform", ["tpu", "cuda"])
 def test_the_heads_lower_with_true_float32_products(platform):
-    state, sums, mesh = rls.init(600, 5, ridge=1), gram.init(600, 5, ridge=1), devices.mesh()
-    features, targets = np.zeros((8, 600), np.float32), np.zeros((8, 5), np.float32)
+    sums, mesh = gram.init(600, 5, ridge=1), devices.mesh()
+    features, targets, piece = (np.zeros((8, columns), np.float32) for columns in (600, 5, 300))
     for call in [
-        (rls.project, features, state.inv_gram, mesh),
-        (rls.step, state, features, targets, features, mesh),
-        (gram._add, sums, features, targets, np.float32(1), mesh),
+        (rls.step, sums.weights, features, targets, features, mesh),
+        (rls._deflate, features, features, features),
+        (tiles._add_product, piece, piece, sums.gram[0], True, mesh),
+        (tiles._change_tile, sums.gram[0], piece.T, piece.T, -1, mesh),
+        (gram._add_moments, sums.moments, features, targets, 1, mesh),
     ]:
         products = [line for line in lowered(platform, *call).splitlines() if "stablehlo.dot_general" in line]
         assert products and all("HIGHEST, HIGHEST" in line for line in products)

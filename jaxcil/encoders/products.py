@@ -23,6 +23,12 @@ def cosines(rows: Array, others: Array) -> Array:
     return product(unit(rows), unit(others).T, jnp.float32)
 
 
+def attend(logits: Array, values: Array, dtype: Any) -> Array:
+    """`softmax(logits) @ values`. Dividing last touches a third as many numbers."""
+    weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True)))
+    return product(weights, values, dtype) / weights.sum(axis=-1, keepdims=True)
+
+
 def fused_attention(query: Array, key: Array, value: Array) -> Array:
     """cuDNN's kernel for bfloat16 on a GPU. JAX's stand-in elsewhere is slower than attention written out."""
     cudnn = jax.default_backend() == "gpu" and query.dtype == jnp.bfloat16

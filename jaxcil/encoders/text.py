@@ -11,7 +11,6 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxcil import devices
-from jaxcil.data.batches import batched
 from jaxcil.encoders.checkpoint import Checkpoint
 from jaxcil.encoders.running import Dtype, batch_size, resolve_dtype, run_batches
 from jaxcil.encoders.towers import TextTower
@@ -19,6 +18,7 @@ from jaxcil.errors import JaxcilError, UsageError
 
 _VOCABULARY_FILES = ("tokenizer.json", "vocab.json", "vocab.txt", "spiece.model")
 _MAX_TOKENS = 77  # All that CLIP and SigLIP take. BERT takes 512, but no class name needs them.
+_USUAL_TOKENS = 24  # Nearly every sentence about a class fits.
 
 
 class TextEncoder:
@@ -52,9 +52,14 @@ class TextEncoder:
 
     def encode(self, texts: Sequence[str]) -> Iterator[Float[np.ndarray, "batch dim"]]:
         """The texts' features, a batch at a time."""
-        size = batch_size(self._length)
+        ids, ends = self.tokenize(texts)
+        # CLIP and BERT never attend to padding, so most of it can go. Two lengths mean at most two compilations.
+        if self.tower.family != "siglip" and ends.max() < _USUAL_TOKENS:
+            ids = ids[:, :_USUAL_TOKENS]
+        size = batch_size(ids.shape[1])
         forward = functools.partial(_forward, self.tower, self.checkpoint.weights(self.tower, self.dtype))
-        return run_batches(forward, map(self.tokenize, batched(texts, size)), size)
+        batches = ([ids[at : at + size], ends[at : at + size]] for at in range(0, len(ids), size))
+        return run_batches(forward, batches, size)
 
 
 @functools.cache

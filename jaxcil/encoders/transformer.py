@@ -21,7 +21,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from jaxcil.encoders.products import fused_attention, linear, product
+from jaxcil.encoders.products import attend, fused_attention, linear, product
 
 Tokens = Float[Array, "batch tokens width"]
 Heads = Float[Array, "batch tokens heads head_width"]
@@ -98,12 +98,11 @@ class Attention(nn.Module):
             logits = jnp.where(jnp.tri(queries.shape[1], source.shape[1], dtype=bool), logits, -jnp.inf)
         if visible is not None:
             logits = jnp.where(visible[:, None, None], logits, -jnp.inf)
-        weights = jax.nn.softmax(logits)
-        self.sow("intermediates", "attention", weights)
+        self.sow("intermediates", "attention", jax.nn.softmax(logits))
         if shape.fused:  # Only image towers, which mask nothing. The compiler drops the lines above.
             heads = fused_attention(*(part.swapaxes(1, 2).astype(dtype) for part in (query, key, value)))
         else:
-            heads = product(weights, value, dtype).swapaxes(1, 2)
+            heads = attend(logits, value, dtype).swapaxes(1, 2)
         return Linear(shape.width, name="out")(heads.reshape(queries.shape)), heads
 
 
@@ -114,7 +113,8 @@ class Mlp(nn.Module):
     def __call__(self, x: Tokens) -> Tokens:
         gates = 2 if self.shape.activation == "swiglu" else 1
         hidden = Linear(gates * self.shape.mlp_width, name="up")(x)
-        return Linear(self.shape.width, name="down")(ACTIVATIONS[self.shape.activation](hidden))
+        # Recomputing the activation for its gradient costs less than keeping its intermediate values.
+        return Linear(self.shape.width, name="down")(jax.checkpoint(ACTIVATIONS[self.shape.activation])(hidden))
 
 
 class Block(nn.Module):

@@ -8,7 +8,7 @@ from jaxcil.experiments.results import Cost
 from jaxcil.methods import Context
 from jaxcil.store.model import LEARNING_ONLY
 
-_NOT_READ = (*LEARNING_ONLY, "moments", "prototypes", "centres")
+_NOT_READ = LEARNING_ONLY | {"moments", "prototypes", "centres"}
 
 
 def measure(model: Classifier, context: Context) -> Cost:
@@ -18,7 +18,7 @@ def measure(model: Classifier, context: Context) -> Cost:
     arrays = traverse_util.flatten_dict(serialization.to_state_dict(model.state))
     sizes = {path: array.size for path, array in arrays.items() if array is not None}
     added = sum(size for path, size in sizes.items() if path[0] == "additions" and path[1:2] != ("weights",))
-    head = sum(size for path, size in sizes.items() if path[0] != "additions" and path[-1] not in _NOT_READ)
+    head = sum(size for path, size in sizes.items() if path[0] != "additions" and _NOT_READ.isdisjoint(path))
     return Cost(
         parameters=sum(map(parameter_count, towers.values())) + added + head,
         multiply_adds=sum(encoder.tower.multiply_adds for encoder in passes) + head,

@@ -5,7 +5,7 @@ as small as it was, where rounding in its inverse grows with the square of what 
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -58,8 +58,10 @@ def absorb(state: GramState, blocks: Blocks, sign: int = 1) -> GramState:
     dtype, mesh = state.weights.dtype, mesh_of(state)
     for block in blocks:
         with allow(dtype):
-            rows = place_block(block, state)
-            state = jax.block_until_ready(_add(state, *rows, np.array(sign, dtype), mesh))
+            features, targets = place_block(block, state)
+            moments = _add_moments(state.moments, features, targets, sign, mesh)
+            state = state._replace(gram=tiles.add_outer(state.gram, features, sign, mesh), moments=moments)
+            jax.block_until_ready(state)  # So that waiting blocks do not pile up.
     with allow(dtype):
         weights = _solve(state, mesh)
     if not np.isfinite(np.asarray(weights)).all():
@@ -74,11 +76,9 @@ def memory(dim: int, num_classes: int, dtype: Precision) -> int:
 
 
 @functools.partial(jax.jit, donate_argnums=0, static_argnums=4)
-def _add(state: GramState, features: Array, targets: Array, sign: Any, mesh: Mesh) -> GramState:
-    with jax.default_matmul_precision("highest"):
-        gram = tiles.add_outer(state.gram, features.T, sign, mesh)
-        moments = state.moments + sign * (features.T @ targets)
-    return state._replace(gram=gram, moments=devices.everywhere(moments, mesh))
+def _add_moments(moments: Array, features: Array, targets: Array, sign: int, mesh: Mesh) -> Array:
+    change = jax.lax.optimization_barrier(jnp.matmul(targets.T, features, precision="highest")).T
+    return devices.everywhere(moments + sign * change, mesh)
 
 
 @functools.partial(jax.jit, static_argnums=1)

@@ -22,17 +22,17 @@ from jaxcil.errors import JaxcilError, UsageError
 from jaxcil.heads import tiles
 from jaxcil.heads.solving import BLOCK_ROWS, Blocks, Precision, allow, home, mesh_of, place_block, with_columns
 
-# Float32 scores stay within 1e-4 of exact ones while ridge >= E|h|^2 / 400, and within 1e-3 down to a
+# Float32 scores differ from exact ones by about 1e-4 at a ridge of E|h|^2 / 400, and by about 1e-3 at a
 # tenth of that. Ridges are chosen above the first bound, and rows are refused past the second.
 _FLOOR_RATIO = 400
 _FLOOR_SLACK = 10
 
 
 class RLSState(NamedTuple):
-    inv_gram: Float[Array, "tiles rows side"]  # R, the inverse of H'H + ridge I, laid out by `tiles`
+    inv_gram: tiles.Tiles  # R, the inverse of H'H + ridge I
     weights: Float[Array, "dim classes"]  # W
     ridge: Float[Array, ""]
-    blank: Bool[Array, ""]  # Whether R is still I / ridge.
+    blank: np.bool_  # Whether R is still I / ridge.
 
 
 class UpdateError(JaxcilError):
@@ -61,8 +61,8 @@ def init(
         raise UsageError(f"The head's dtype must be float32 or float64, not {dtype}.")
     mesh = mesh or home(dtype)
     with allow(dtype):
-        rest = devices.replicate((np.zeros((dim, num_classes), dtype), np.array(ridge, dtype), np.True_), mesh)
-        return RLSState(tiles.scaled_identity(1 / rest[1], dim, mesh), *rest)
+        weights, strength = devices.replicate((np.zeros((dim, num_classes), dtype), np.array(ridge, dtype)), mesh)
+        return RLSState(tiles.scaled_identity(1 / strength, dim, mesh), weights, strength, np.True_)
 
 
 def place(state: RLSState, mesh: Mesh | None = None) -> RLSState:
@@ -70,9 +70,10 @@ def place(state: RLSState, mesh: Mesh | None = None) -> RLSState:
     dtype = state.weights.dtype
     mesh = mesh or home(dtype)
     with allow(dtype):
-        rest = devices.replicate((state.weights, np.asarray(state.ridge, dtype), np.asarray(state.blank, bool)), mesh)
+        weights, ridge = devices.replicate((state.weights, np.asarray(state.ridge, dtype)), mesh)
         # Scoring needs no R, so it may have been left on disk.
-        return RLSState(state.inv_gram if state.inv_gram is None else tiles.place(state.inv_gram, mesh), *rest)
+        inv_gram = state.inv_gram if state.inv_gram is None else tiles.place(state.inv_gram, mesh)
+        return RLSState(inv_gram, weights, ridge, np.bool_(state.blank))
 
 
 def select_classes(state: RLSState, columns: np.ndarray, count: int) -> RLSState:
@@ -107,57 +108,46 @@ def absorb(state: RLSState, blocks: Blocks) -> RLSState:
     gains: list[Array] | None = [] if state.blank and mesh.size == 1 else None
     for block in blocks:
         with allow(dtype):
-            rows = place_block(block, state)
-            if gains == []:  # So that later calls compile nothing.
-                project.lower(rows[0], state.inv_gram, mesh).compile()
+            features, targets = place_block(block, state)
             if gains is None:
-                projected = project(rows[0], state.inv_gram, mesh)
+                projected = tiles.multiply(features, state.inv_gram, mesh)
             else:
-                projected = functools.reduce(functools.partial(_deflate, rows[0]), gains, rows[0] / state.ridge)
-            state, gain, succeeded = step(state, *rows, projected, mesh)
-        if not succeeded:
-            raise UpdateError(state, done)
-        done += len(block[0])
-        gains = [*gains, gain] if gains is not None and 2 * done < len(gain) else None
+                projected = functools.reduce(functools.partial(_deflate, features), gains, features / state.ridge)
+            weights, gain, succeeded = step(state.weights, features, targets, projected, mesh)
+            if not succeeded:
+                raise UpdateError(state, done)
+            if gains == []:
+                tiles.compile_multiply(features, state.inv_gram, mesh)  # So that later calls compile nothing.
+            state = RLSState(tiles.add_outer(state.inv_gram, gain, -1, mesh), weights, state.ridge, np.False_)
+        done += len(features)
+        gains = [*gains, gain] if gains is not None and 2 * done < len(weights) else None
     return state
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def project(features: Float[Array, "block dim"], inv_gram: tiles.Tiles, mesh: Mesh) -> Float[Array, "block dim"]:
-    """H R."""
-    with jax.default_matmul_precision("highest"):  # Accelerators round float32 products by default.
-        return tiles.multiply(features, inv_gram, mesh)
-
-
 @functools.partial(jax.jit, donate_argnums=1)
-def _deflate(features: Array, projected: Array, gain: Float[Array, "dim block"]) -> Array:
+def _deflate(features: Array, projected: Array, gain: Float[Array, "block dim"]) -> Array:
     with jax.default_matmul_precision("highest"):
-        return projected - (features @ gain) @ gain.T
+        return projected - (features @ gain.T) @ gain
 
 
-@functools.partial(jax.jit, donate_argnums=0, static_argnums=4)
+@functools.partial(jax.jit, static_argnums=4)
 def step(
-    state: RLSState,
+    weights: Float[Array, "dim classes"],
     features: Float[Array, "block dim"],
     targets: Float[Array, "block classes"],
     projected: Float[Array, "block dim"],
     mesh: Mesh,
-) -> tuple[RLSState, Float[Array, "dim block"], Bool[Array, ""]]:
-    """One block Woodbury update, its gain, and whether it succeeded. If it did not, R and W are unchanged."""
+) -> tuple[Float[Array, "dim classes"], Float[Array, "block dim"], Bool[Array, ""]]:
+    """From H R: the next W, the gain K such that the next R is R - K'K, and whether both are sound."""
     identity = jnp.eye(len(features), dtype=features.dtype)
-    with jax.default_matmul_precision("highest"):
+    with jax.default_matmul_precision("highest"):  # Accelerators round float32 products by default.
         factor = jnp.linalg.cholesky(identity + projected @ features.T)  # L L' = I + H R H'
         # The ridge bounds L's condition, so inverting it is safe, and a product beats a wide solve.
         whiten = solve_triangular(factor, identity, lower=True)
-        gain = projected.T @ whiten.T
-        surprise = whiten @ (targets - features @ state.weights)
-        # A failed Cholesky gives NaN instead of raising, and R is about to be overwritten.
-        succeeded = jnp.isfinite(gain).all() & jnp.isfinite(surprise).all()
-        gain, surprise = jnp.where(succeeded, gain, 0), jnp.where(succeeded, surprise, 0)
-        inv_gram = tiles.add_outer(state.inv_gram, gain, -1, mesh)
-        weights = state.weights + gain @ surprise
-    weights, gain, blank, succeeded = devices.everywhere((weights, gain, state.blank & ~succeeded, succeeded), mesh)
-    return RLSState(inv_gram, weights, state.ridge, blank), gain, succeeded
+        gain, surprise = whiten @ projected, whiten @ (targets - features @ weights)
+        weights += jax.lax.optimization_barrier(surprise.T @ gain).T  # Turning the gain instead is slow.
+    # A failed Cholesky gives NaN instead of raising, and any NaN in the gain reaches W.
+    return devices.everywhere((weights, gain, jnp.isfinite(weights).all()), mesh)
 
 
 def memory(dim: int, num_classes: int, dtype: Precision = "float32", block: int = BLOCK_ROWS) -> int:
@@ -168,7 +158,7 @@ def memory(dim: int, num_classes: int, dtype: Precision = "float32", block: int 
 
 
 def _check(state: RLSState, features: np.ndarray, targets: np.ndarray) -> None:
-    if state.inv_gram.is_deleted():
+    if state.inv_gram[0].is_deleted():
         raise UsageError("An earlier update consumed this state. Pass the state that it returned.")
     dim, num_classes = state.weights.shape
     if features.shape[1:] != (dim,) or targets.shape != (len(features), num_classes):

@@ -1,11 +1,16 @@
 """A symmetric matrix kept as the square tiles of its upper triangle, each split by row over devices.
 
-The tiles are stacked in row-major order as [tiles, rows, side]. Rows past `side` are zero padding, there
-only so that the devices get equal shares. An 8 x 8 grid takes 56 % of the dense matrix's memory.
+The tiles are separate arrays, in row-major order. Rows past a tile's side are zero padding, there only so that the
+devices get equal shares. An 8 x 8 grid takes 56 % of the dense matrix's memory.
+
+Python walks the tiles, and each is one call of a small jitted kernel. In a single program XLA would either copy every
+tile out of a stack and back, or hold the changes to all of them at once.
 """
 
 import functools
+import itertools
 import math
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -16,11 +21,11 @@ from jaxtyping import Array, Float
 
 from jaxcil import devices
 
-Tiles = Float[Array, "tiles rows side"]
+Tile = Float[Array, "rows side"]
+Tiles = tuple[Tile, ...]
 
 _MAX_GRID = 8
 _MIN_SIDE = 256  # Products of smaller tiles run well below the machine's rate.
-_BY_ROW = jax.P(None, devices.AXIS)
 
 
 def size(dim: int) -> int:
@@ -29,80 +34,97 @@ def size(dim: int) -> int:
     return grid * (grid + 1) // 2 * side**2
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
 def scaled_identity(scale: Array, dim: int, mesh: Mesh) -> Tiles:
     grid, side = _layout(dim)
-    above, beside = np.triu_indices(grid)
-    diagonal = scale * jnp.eye(devices.round_up(side, mesh.size), side, dtype=scale.dtype)
-    matrix = jnp.where((above == beside)[:, None, None], diagonal, 0)
-    return jax.lax.with_sharding_constraint(matrix, jax.NamedSharding(mesh, _BY_ROW))
+    return tuple(_diagonal(scale, above == beside, side, mesh) for above, beside in _positions(grid))
 
 
-def place(matrix: Any, mesh: Mesh) -> Tiles:
+def place(saved: Any, mesh: Mesh) -> Tiles:
     """Split over `mesh` tiles that may have been padded for another number of devices."""
-    _, rows, side = matrix.shape
-    wanted = devices.round_up(side, mesh.size)
-    if rows != wanted:
-        matrix = np.pad(np.asarray(matrix)[:, :side], [(0, 0), (0, wanted - side), (0, 0)])
-    return devices.split(matrix, mesh, axis=1)
+    matrix = [saved[str(index)] for index in range(len(saved))] if isinstance(saved, Mapping) else saved
+    side = matrix[0].shape[1]
+    rows = devices.round_up(side, mesh.size)
+    fitted = (tile if len(tile) == rows else devices.pad_rows(np.asarray(tile)[:side], rows) for tile in matrix)
+    return devices.split(tuple(fitted), mesh)
 
 
 def multiply(rows: Float[Array, "n dim"], matrix: Tiles, mesh: Mesh) -> Float[Array, "n dim"]:
-    """`rows @ matrix`. Each device multiplies its own rows of every tile, and one sum joins them."""
-    _, padded, side = matrix.shape
-    grid, above, beside = _positions(matrix)
-    pieces = _cut(rows.T, grid, side, padded).swapaxes(1, 2)  # [grid, n, padded]
-
-    def on_device(local: Array, pieces: Array, own: Array) -> Array:
-        def add_tile(index: Array, total: Array) -> Array:
-            return total.at[beside[index]].add(own[above[index]] @ local[index])
-
-        def add_mirror(index: Array, total: Array) -> Array:
-            tile = off_diagonal[index]
-            return total.at[above[tile]].add(pieces[beside[tile], :, :side] @ local[tile].T)
-
-        total = jax.lax.fori_loop(0, len(local), add_tile, jnp.zeros_like(pieces[..., :side]))
-        total = jnp.pad(total, [(0, 0), (0, 0), (0, padded - side)])
-        if grid > 1:
-            off_diagonal = jnp.nonzero(above != beside, size=len(local) - grid)[0]
-            mirrored = jax.lax.fori_loop(0, len(off_diagonal), add_mirror, jnp.zeros_like(own))
-            first_row = jax.lax.axis_index(devices.AXIS) * local.shape[1]
-            total += jax.lax.dynamic_update_slice_in_dim(jnp.zeros_like(total), mirrored, first_row, axis=2)
-        return jax.lax.psum(total, devices.AXIS)
-
-    specs = (_BY_ROW, jax.P(), jax.P(None, None, devices.AXIS))
-    product = jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=jax.P(), check_vma=False)
-    total = product(matrix, pieces, pieces)[..., :side]
-    return total.swapaxes(0, 1).reshape(len(rows), -1)[:, : rows.shape[1]]
+    """`rows @ matrix`."""
+    pieces, totals = _cut_columns(rows, mesh)
+    for (above, beside), tile in zip(_positions(len(pieces)), matrix, strict=True):
+        totals[beside] = _add_product(totals[beside], pieces[above], tile, False, mesh)
+        if above != beside:
+            totals[above] = _add_product(totals[above], pieces[beside], tile, True, mesh)
+    return _join_columns(totals, rows.shape[1])
 
 
-def add_outer(matrix: Tiles, columns: Float[Array, "dim n"], sign: int | Array, mesh: Mesh) -> Tiles:
-    """`matrix + sign * columns @ columns.T`, a tile at a time, so that XLA needs no second copy."""
-    _, padded, side = matrix.shape
-    grid, above, beside = _positions(matrix)
-    pieces = _cut(columns, grid, side, padded)
+def compile_multiply(rows: Float[Array, "n dim"], matrix: Tiles, mesh: Mesh) -> None:
+    """Run each of `multiply`'s kernels once, at a thirtieth of its cost."""
+    pieces, totals = _cut_columns(rows, mesh)
+    for mirrored in (False, True):
+        totals[0] = _add_product(totals[0], pieces[0], matrix[0], mirrored, mesh)
+    _join_columns(totals, rows.shape[1])
 
-    def on_device(local: Array, pieces: Array, own: Array) -> Array:
-        def change(index: Array, local: Array) -> Array:
-            changed = local[index] + (own[above[index]] @ pieces[beside[index], :side].T)
-            return jax.lax.dynamic_update_index_in_dim(local, changed, index, axis=0)
 
-        return jax.lax.fori_loop(0, len(local), change, local)
-
-    specs = (_BY_ROW, jax.P(), _BY_ROW)
-    return jax.shard_map(on_device, mesh=mesh, in_specs=specs, out_specs=_BY_ROW)(matrix, pieces, sign * pieces)
+def add_outer(matrix: Tiles, rows: Float[Array, "n dim"], sign: int, mesh: Mesh) -> Tiles:
+    """`matrix + sign * rows.T @ rows`, in place."""
+    pieces = _cut_and_turn(rows)
+    places = zip(_positions(len(pieces)), matrix, strict=True)
+    return tuple(_change_tile(tile, pieces[above], pieces[beside], sign, mesh) for (above, beside), tile in places)
 
 
 def upper_triangle(matrix: Tiles, diagonal: Array) -> Float[Array, "padded padded"]:
     """The matrix plus a multiple of the identity, with zeros below the diagonal tiles."""
-    side = matrix.shape[2]
-    grid, above, beside = _positions(matrix)
+    grid, side = math.isqrt(2 * len(matrix)), matrix[0].shape[1]
+    dense = jnp.zeros((grid * side, grid * side), diagonal.dtype)
+    for (above, beside), tile in zip(_positions(grid), matrix, strict=True):
+        tile = tile[:side] + diagonal * jnp.eye(side, dtype=tile.dtype) if above == beside else tile[:side]
+        dense = jax.lax.dynamic_update_slice(dense, tile, (above * side, beside * side))
+    return dense
 
-    def put(index: Array, dense: Array) -> Array:
-        tile = matrix[index, :side] + (above[index] == beside[index]) * diagonal * jnp.eye(side, dtype=matrix.dtype)
-        return jax.lax.dynamic_update_slice(dense, tile, (above[index] * side, beside[index] * side))
 
-    return jax.lax.fori_loop(0, len(matrix), put, jnp.zeros((grid * side, grid * side), matrix.dtype))
+@functools.partial(jax.jit, donate_argnums=0, static_argnums=(3, 4))
+def _add_product(total: Float[Array, "n side"], rows: Array, tile: Tile, mirrored: bool, mesh: Mesh) -> Array:
+    tile = tile[: tile.shape[1]]
+    return devices.everywhere(total + jnp.matmul(rows, tile.T if mirrored else tile, precision="highest"), mesh)
+
+
+@functools.partial(jax.jit, donate_argnums=0, static_argnums=4)
+def _change_tile(tile: Tile, left: Float[Array, "side n"], right: Array, sign: int, mesh: Mesh) -> Tile:
+    left = _by_row(jnp.pad(left, [(0, len(tile) - len(left)), (0, 0)]), mesh)
+    return _by_row(tile + sign * jnp.matmul(left, right.T, precision="highest"), mesh)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _diagonal(scale: Array, wanted: bool, side: int, mesh: Mesh) -> Tile:
+    return _by_row(wanted * scale * jnp.eye(devices.round_up(side, mesh.size), side, dtype=scale.dtype), mesh)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _cut_columns(rows: Float[Array, "n dim"], mesh: Mesh) -> tuple[list[Array], list[Array]]:
+    """A piece for each column of tiles, and as many of zeros."""
+    pieces = _cut(rows)
+    return devices.everywhere((pieces, [jnp.zeros_like(piece) for piece in pieces]), mesh)
+
+
+@jax.jit
+def _cut_and_turn(rows: Float[Array, "n dim"]) -> list[Float[Array, "side n"]]:
+    """A CPU multiplies fastest when both operands have the summed axis last."""
+    return [piece.T for piece in _cut(rows)]
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _join_columns(pieces: list[Array], dim: int) -> Float[Array, "n dim"]:
+    return jnp.concatenate(pieces, axis=1)[:, :dim]
+
+
+def _cut(rows: Float[Array, "n dim"]) -> list[Float[Array, "n side"]]:
+    grid, side = _layout(rows.shape[1])
+    return jnp.split(jnp.pad(rows, [(0, 0), (0, grid * side - rows.shape[1])]), grid, axis=1)
+
+
+def _by_row(array: Array, mesh: Mesh) -> Array:
+    return jax.lax.with_sharding_constraint(array, jax.NamedSharding(mesh, jax.P(devices.AXIS)))
 
 
 def _layout(dim: int) -> tuple[int, int]:
@@ -110,13 +132,6 @@ def _layout(dim: int) -> tuple[int, int]:
     return grid, -(-dim // grid)
 
 
-def _positions(matrix: Tiles) -> tuple[int, Array, Array]:
-    """The grid's size, and each tile's row and column in it."""
-    grid = math.isqrt(2 * len(matrix))
-    above, beside = np.triu_indices(grid)
-    return grid, jnp.asarray(above), jnp.asarray(beside)
-
-
-def _cut(columns: Float[Array, "dim n"], grid: int, side: int, padded: int) -> Float[Array, "grid padded n"]:
-    pieces = jnp.pad(columns, [(0, grid * side - len(columns)), (0, 0)]).reshape(grid, side, -1)
-    return jnp.pad(pieces, [(0, 0), (0, padded - side), (0, 0)])
+def _positions(grid: int) -> Iterator[tuple[int, int]]:
+    """Each tile's row and column in the grid."""
+    return itertools.combinations_with_replacement(range(grid), 2)

@@ -30,7 +30,7 @@ class Workload(NamedTuple):
     first_images: int  # Training images in the first task.
     images: int  # All training and test images.
     classes: int
-    largest_task: int = 0  # In training images.
+    largest_task: int  # In training images.
 
 
 class OneEncoder(InputSettings):

@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 Arrays = dict[str, Any]
 
 FORMAT = 1
-LEARNING_ONLY = ("inv_gram", "gram", "basis")  # The heads' large matrices, wherever a state holds them.
+LEARNING_ONLY = {"inv_gram", "gram", "basis"}  # The heads' large matrices, wherever a state holds them.
 
 
 class Manifest(pydantic.BaseModel):
@@ -43,8 +43,12 @@ def save(folder: Path, manifest: Manifest, state: Any, ledger: Ledger, *, keep: 
     """`replaces` is the revision that the caller last saw in this folder, if any."""
     from flax import serialization, traverse_util
 
-    scoring = traverse_util.flatten_dict(serialization.to_state_dict(state), keep_empty_nodes=True)
-    learning = {path: array for path, array in scoring.items() if path[-1] in LEARNING_ONLY}
+    scoring = traverse_util.flatten_dict(
+        serialization.to_state_dict(state),
+        keep_empty_nodes=True,
+        is_leaf=lambda path, _: bool(LEARNING_ONLY.intersection(path)),
+    )
+    learning = {path: arrays for path, arrays in scoring.items() if path[-1] in LEARNING_ONLY}
     parts = {
         "scoring": traverse_util.unflatten_dict(scoring | dict.fromkeys(learning)),
         "learning": {"state": traverse_util.unflatten_dict(learning), "ledger": ledger},
@@ -63,21 +67,22 @@ def read_manifest(path: str | os.PathLike[str]) -> Manifest:
 
 
 def load(path: str | os.PathLike[str]) -> Saved:
-    from flax import traverse_util
-
     def reader(snapshot: snapshots.Snapshot) -> Saved:
         manifest, held, scoring = _manifest(snapshot), snapshot.hold("learning"), snapshot.read("scoring")
 
         def complete() -> tuple[Arrays, Ledger]:
             rest = held()
-            state = traverse_util.flatten_dict(scoring, keep_empty_nodes=True) | traverse_util.flatten_dict(
-                rest["state"]
-            )
-            return traverse_util.unflatten_dict(state), Ledger(**rest["ledger"])
+            return _filled(scoring, rest["state"]), Ledger(**rest["ledger"])
 
         return Saved(manifest, scoring, complete)
 
     return _read(path, reader)
+
+
+def _filled(scoring: Arrays | None, learning: Arrays) -> Arrays:
+    if scoring is None:
+        return learning
+    return scoring | {name: _filled(scoring[name], part) for name, part in learning.items()}
 
 
 def _read(path: str | os.PathLike[str], reader: Callable[[snapshots.Snapshot], Result]) -> Result:

@@ -38,8 +38,8 @@ def check_uneven_tiles():
     features, targets = problem(301, 787)
     state = rls.init(787, 5, ridge=0.05)
     state = rls.update(state, features[:100], targets[:100], block=64)
-    shards = {shard.data.shape for shard in state.inv_gram.addressable_shards}
-    assert shards == {(6, -(-263 // jax.device_count()), 263)}
+    shards = {shard.data.shape for tile in state.inv_gram for shard in tile.addressable_shards}
+    assert len(state.inv_gram) == 6 and shards == {(-(-263 // jax.device_count()), 263)}
     state = rls.place(jax.device_get(state), devices.mesh(jax.devices()[:3]))
     state = rls.update(state, features[100:], targets[100:], block=50)
     np.testing.assert_allclose(state.weights, joint_ridge(features, targets, 0.05), atol=5e-5)
@@ -98,18 +98,18 @@ def test_float64_serves_a_ridge_far_below_the_floor():
 def test_the_update_works_in_place_and_needs_no_second_copy():
     features, targets = problem(16, 2048)
     state = rls.init(2048, 5, ridge=1.0)
-    compiled = rls.step.lower(state, features, targets, features, devices.mesh()).compile()
-    assert compiled.memory_analysis().temp_size_in_bytes < state.inv_gram.nbytes / 4
-    assert state.inv_gram.nbytes == 4 * 2048**2 * 36 // 64
-    rls.update(state, features, targets, block=16)
+    addresses = [tile.unsafe_buffer_pointer() for tile in state.inv_gram]
+    after = rls.update(state, features, targets, block=16)
+    assert [tile.unsafe_buffer_pointer() for tile in after.inv_gram] == addresses
+    assert sum(tile.nbytes for tile in after.inv_gram) == 4 * 2048**2 * 36 // 64
     with pytest.raises(UsageError, match="consumed"):
         rls.update(state, features, targets, block=16)
 
 
 def test_new_row_counts_compile_nothing():
-    features, targets = problem(700, 19)
+    features, targets = problem(700, 519)
     with compilations() as first:
-        state = rls.update(rls.init(19, 5, ridge=1.0), features[:3], targets[:3])
+        state = rls.update(rls.init(519, 5, ridge=1.0), features[:3], targets[:3])
     with compilations() as later:
         for rows in (1, 512, 700):
             state = rls.update(state, features[:rows], targets[:rows])
@@ -138,7 +138,7 @@ def test_bad_rows_are_refused_and_the_state_survives(spoil, message):
 def test_a_failed_factorisation_raises_and_applies_nothing():
     features, targets = problem(20, 12)
     state = rls.update(rls.init(12, 5, ridge=0.1), features, targets)
-    broken = state._replace(inv_gram=-100 * state.inv_gram)
+    broken = state._replace(inv_gram=tuple(-100 * tile for tile in state.inv_gram))
     before = jax.tree.map(np.array, broken)
     with pytest.raises(rls.UpdateError) as caught:
         rls.update(broken, features, targets)
