@@ -19,7 +19,10 @@ Seed = Annotated[int, pydantic.Field(ge=0, lt=2**32)]
 
 
 class Settings(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+    # A command uses one method, so the others' validators are never built.
+    model_config = pydantic.ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:

@@ -49,20 +49,15 @@ def names(file: Path) -> dict[str, str]:
 
 
 def _load(content: bytes | str, where: str, loader: Any) -> Any:
-    if isinstance(
-        content, bytes
-    ):  # Text pasted from a web page has no-break spaces in its indents and after its colons.
+    if isinstance(content, bytes):
+        # Text pasted from a web page has no-break spaces in its indents and after its colons.
         content = re.sub(rb"(?m)(?:^|:)(?:\xc2\xa0| )+", lambda match: match[0].replace(b"\xc2\xa0", b" "), content)
     try:
         return yaml.load(content, loader)
     except yaml.reader.ReaderError:
         raise UsageError(f"{where} is not UTF-8 text. Save it as UTF-8.") from None
     except (yaml.YAMLError, ValueError) as error:
-        reason = (
-            " ".join(str(error).split())
-            .replace('in "<byte string>", ', "at ")
-            .replace('in "<unicode string>", ', "at ")
-        )
+        reason = re.sub(r'in "<\w+ string>", ', "at ", " ".join(str(error).split()))
         raise UsageError(f"{where} is not valid YAML: {reason}") from None
 
 

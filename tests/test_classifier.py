@@ -14,7 +14,7 @@ from jaxcil.data import open_source
 from jaxcil.encoders.checkpoint import Checkpoint
 from jaxcil.encoders.towers import ImageTower
 from jaxcil.errors import UnreadableError
-from jaxcil.heads import rls
+from jaxcil.heads import rls, tiles
 from jaxcil.methods import Method
 from jaxcil.outcomes import Evaluation, Prediction
 from jaxcil.store import snapshots
@@ -152,6 +152,16 @@ def test_unreadable_images_are_all_named_and_change_nothing_unless_skipped(model
     assert len(faults) == 2
 
 
+def test_memory_is_estimated_from_the_jobs_real_size(colours, frozen, monkeypatch):
+    workloads = []
+    monkeypatch.setattr(Classifier, "check", lambda self, workload: workloads.append(workload._asdict()))
+    Classifier(**frozen).learn(colours).learn(colours / "test")
+    assert workloads == [
+        {"first_images": 60, "images": 60, "classes": 6, "largest_task": 60},
+        {"first_images": 0, "images": 24, "classes": 6, "largest_task": 24},
+    ]
+
+
 def test_predictions_stream(model, colours):
     endless = iter(lambda: colours / "test" / "red" / "0.png", None)
     assert next(model.stream(endless)).label == "red"
@@ -188,15 +198,20 @@ def test_other_weights_are_refused_and_moved_ones_are_accepted(colours, tmp_path
     assert Classifier.load(tmp_path / "model", checkpoints={name: moved}).evaluate(colours).accuracy == 100
 
 
-def test_a_failed_update_leaves_the_saved_model_as_it_was(colours, frozen, tmp_path, monkeypatch):
+@pytest.mark.parametrize("sound_blocks", [0, 1])
+def test_a_failed_update_leaves_the_saved_model_as_it_was(colours, frozen, tmp_path, monkeypatch, sound_blocks):
     model = Classifier(**frozen | {"solver": "recursive"}).learn(colours)
     model.save(tmp_path)
-    expected, project = model.evaluate(colours), rls.project
-    monkeypatch.setattr(rls, "project", lambda *arguments: -1e3 * project(*arguments))  # Nothing can factorise that.
+    expected, multiply = model.evaluate(colours), tiles.multiply
+    factors = iter([1] * sound_blocks + [-1e6])  # Nothing can factorise the last.
+    monkeypatch.setattr(tiles, "multiply", lambda *arguments: next(factors) * multiply(*arguments))
     with pytest.raises(rls.UpdateError):
-        model.learn([np.full((8, 8), shade, np.uint8) for shade in range(99)], ["grey"] * 99)
-    with pytest.raises(JaxcilError, match="Load the saved model again"):
-        model.save(tmp_path)
+        model.learn(np.random.default_rng(0).integers(256, size=(600, 2, 2, 3), dtype=np.uint8), ["noise"] * 600)
+    if sound_blocks:
+        with pytest.raises(JaxcilError, match="Load the saved model again"):
+            model.save(tmp_path)
+    else:
+        assert model.evaluate(colours) == expected
     assert Classifier.load(tmp_path).evaluate(colours) == expected
 
 

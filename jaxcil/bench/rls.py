@@ -21,13 +21,15 @@ class Timing(NamedTuple):
     rows: int
     rows_per_second: float
     gflops: float  # Operations really done, which are fewer than a dense update's.
-    peak_mib: float  # Inputs, outputs and temporaries of the compiled step, on each device.
+    peak_mib: float  # R, and the inputs, outputs and temporaries of the largest kernel, on each device.
 
 
-def problem(rows: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+def problem(rows: int, width: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """Features at the scale of VILA's buffer, with one-hot targets."""
-    rng = np.random.default_rng(0)
-    features = np.maximum(rng.standard_normal((rows, width), np.float32), 0) * (8 / width) ** 0.5
+    rng = np.random.default_rng(seed)
+    features = rng.standard_normal((rows, width), np.float32)
+    np.maximum(features, 0, out=features)
+    features *= (8 / width) ** 0.5
     return features, np.eye(CLASSES, dtype=np.float32)[rng.integers(CLASSES, size=rows)]
 
 
@@ -38,7 +40,7 @@ def measure(width: int, block: int, device_count: int, rows: int, repeats: int) 
     devices.require_memory(
         [
             devices.Need("the ridge head", rls.memory(width, CLASSES, block=block), "lower --widths or --blocks"),
-            devices.Need("the features", 12 * rows * width, "lower --rows", on_host=True),
+            devices.Need("the features", 4 * rows * width, "lower --rows", on_host=True),
         ]
     )
     mesh = devices.mesh(jax.devices()[:device_count])
@@ -47,7 +49,7 @@ def measure(width: int, block: int, device_count: int, rows: int, repeats: int) 
     for _ in range(2):  # The first update from a blank state takes a shorter way.
         state = rls.update(state, features[:1], targets[:1], block=block)
     inputs = [jax.ShapeDtypeStruct((block, columns), np.float32) for columns in (width, CLASSES, width)]
-    peak = peak_bytes(rls.step.lower(state, *inputs, mesh).compile())
+    peak = 4 * tiles.size(width) / device_count + peak_bytes(rls.step.lower(state.weights, *inputs, mesh).compile())
     median = median_seconds(lambda state: rls.update(state, features, targets, block=block), state, repeats)
     operations = devices.round_up(rows, block) * _operations_per_row(width, block)
     return Timing(width, block, device_count, rows, rows / median, operations / median / 1e9, peak / 2**20)

@@ -69,10 +69,8 @@ class Model:
         classifier, prototypes, texts = additions.uniform(rng, (3, CLASS_STEP, self.tower.dim))
         frozen = Fixed(self.weights, {}, *devices.replicate((prototypes, texts, np.arange(CLASS_STEP) < CLASSES)))
         objective = PktObjective(pkt.PktNetwork(self.tower, self.view, prompt_blocks=2), alpha=0.5, beta=0.5, gamma=0.1)
-        trained, piece = (
-            {"additions": prompts, "classifier": classifier},
-            budget.piece(self.tower, batch_size, coupled=True),
-        )
+        trained = {"additions": prompts, "classifier": classifier}
+        piece = budget.piece(self.tower, batch_size, coupled=True)
         return self._step(objective, steps.Optimizer("adamw"), trained, frozen, batch_size, piece, 2e-4)
 
     def _step(
@@ -85,8 +83,6 @@ class Model:
         piece: int,
         rate: float,
     ) -> Work:
-        state, batch = (
-            devices.replicate(hosts.gather(steps.init(optimizer, trained))),
-            steps.pack(*self.batch(size), size, piece),
-        )
+        state = devices.replicate(hosts.gather(steps.init(optimizer, trained)))
+        batch = steps.pack(*self.batch(size), size, piece)
         return Work(steps.step, (objective, optimizer), (state, frozen, batch, rate, np.zeros(2, np.uint32)), piece)

@@ -1,5 +1,7 @@
 """The command line. Commands import the library when they run, so that `--help` is instant."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -40,6 +42,9 @@ def _root(
 
 
 def main() -> None:
+    # Imports make many lasting objects, which the collector would search again and again, and on the way out.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     terminal.show_notices()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A class's name may not fit the terminal's encoding.

@@ -1,7 +1,6 @@
 """The official downloads of the few-shot benchmarks, each recognised by the files that list its splits."""
 
 import csv
-import io
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
@@ -40,9 +39,7 @@ def _cub(root: Path) -> Dataset:
 
 
 def _mini_imagenet(root: Path) -> Dataset:
-    tables = (
-        csv.DictReader(io.StringIO("\n".join(_lines(root / "split" / name)))) for name in ("train.csv", "test.csv")
-    )
+    tables = (csv.DictReader(_lines(root / "split" / name)) for name in ("train.csv", "test.csv"))
     train, test = (_files(root / "images", [(row["filename"], row["label"]) for row in table]) for table in tables)
     return Dataset(train, test)
 

@@ -52,7 +52,7 @@ class Checkpoint:
         params = convert(self._files, self.image.table, shapes(stored), self.name)
         if tower.grid != stored.grid:
             params["positions"] = resample_positions(
-                params["positions"], stored.grid, tower.grid, antialias=self.image.antialias
+                params["positions"], stored.grid, tower.grid, antialias=tower.antialias
             )
         return params
 

@@ -29,6 +29,8 @@ Images = UInt8[Array, "batch side side 3"]
 class InputSettings(Settings):
     image_size: int | None = Field(None, ge=1, le=2048)
     """Side of every encoder's input, in pixels. By default each checkpoint's own."""
+    smooth_positions: bool = False
+    """Antialias position embeddings when shrinking them, as timm and open_clip do and transformers does not."""
     resize: Resize = "checkpoint"
     """How the first encoder's input is cut out: as its checkpoint says, squashed, or the centre 7/8."""
     interpolation: Interpolation = "auto"
@@ -94,9 +96,8 @@ class ImageEncoder:
         if view.size < tower.patch_size:
             raise UsageError(f"image_size must be at least {tower.patch_size}, the patch size of {checkpoint.name}.")
         shape = dataclasses.replace(tower.shape, fused=settings.attention == "fused")
-        return cls(
-            checkpoint, Network(tower.clone(shape=shape, image_size=view.size), view), resolve_dtype(settings.dtype)
-        )
+        tower = tower.clone(shape=shape, image_size=view.size, antialias=tower.antialias or settings.smooth_positions)
+        return cls(checkpoint, Network(tower, view), resolve_dtype(settings.dtype))
 
     @property
     def tower(self) -> ImageTower:

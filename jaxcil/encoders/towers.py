@@ -21,6 +21,7 @@ class ImageTower(nn.Module):
     patch_bias: bool = True
     input_norm: bool = False
     projection: int | None = None
+    antialias: bool = False  # How stored position embeddings are stretched to this size.
 
     @property
     def grid(self) -> int:
@@ -62,10 +63,8 @@ class ImageTower(nn.Module):
         if self.pooling == "token":
             outputs = run_blocks(self, self.shape, x, additions, keep=1 + inserted, dropout=dropout)
         else:
-            x, pool = (
-                run_blocks(self, self.shape, x, additions, dropout=dropout),
-                AttentionPool(self.shape, name="pool"),
-            )
+            x = run_blocks(self, self.shape, x, additions, dropout=dropout)
+            pool = AttentionPool(self.shape, name="pool")
             outputs = jnp.stack([pool(x[:, inserted:]), *(pool(x[:, at : at + 1]) for at in range(inserted))], axis=1)
         return Linear(self.projection, bias=False, name="projection")(outputs) if self.projection else outputs
 

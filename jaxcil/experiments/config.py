@@ -22,7 +22,7 @@ class Experiment(Settings):
     """Give a method that reads names the benchmark's own templates, unless `templates` is set."""
     names: str | None = None
     """A file of `class: readable name` lines."""
-    method: str = "analytic"
+    method: str = methods.DEFAULT
     """`analytic`, `vila`, `privilege`, a baseline, or one that another package adds."""
     tasks: int | None = Field(None, ge=1)
     """How many tasks the classes are dealt into: 10, unless the few-shot protocol is chosen."""

@@ -52,9 +52,8 @@ def open_results(wanted: Results, folder: Path, out: object) -> Results:
         earlier = Results.read(path)
         # A run that saved nothing, perhaps because a setting was wrong, has nothing to protect.
         if any(record.accuracy or seed_folder(folder, record).exists() for record in earlier.runs):
-            earlier.settings = methods.create(earlier.method, earlier.settings).model_dump(
-                mode="json"
-            )  # Adds new ones.
+            # This adds the settings that a later version has brought.
+            earlier.settings = methods.create(earlier.method, earlier.settings).model_dump(mode="json")
             if differences := earlier.differences(wanted):
                 raise UsageError(
                     f"{out} holds another experiment: {'; '.join(differences)}. "

@@ -65,7 +65,9 @@ def run(
     probe.check(workload)
     wanted = _describe(experiment, inputs.source, probe, images, streams)
     # The seeds share this context's weights and features.
-    shared = dataclasses.replace(probe.context(), total_classes=workload.classes, total_tasks=len(streams[0]))
+    shared = dataclasses.replace(
+        probe.context(), total_classes=workload.classes, total_tasks=len(streams[0]), largest_task=workload.largest_task
+    )
     with directory.claimed(out) as (folder, writer):
         results = directory.open_results(wanted, folder, out)
         hosts.require_same(repr((results.settings, results.split.fingerprint, [run.accuracy for run in results.runs])))

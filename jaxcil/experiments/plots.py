@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -38,9 +39,7 @@ def accuracy_png(results: Results) -> bytes:
         values = np.array([getattr(run, name) for run in runs], float)[:, measured]  # None becomes NaN.
         (line,) = curve.plot(classes[measured], values.mean(axis=0), style, label=label)
         curve.fill_between(classes[measured], values.min(0), values.max(0), color=line.get_color(), alpha=0.15, lw=0)
-    curve.set(xlabel="Classes learned", ylabel="Accuracy (%)")
-    curve.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
-    curve.grid(alpha=0.3)
+    _label_curves(curve)
     curve.legend()
 
     count = len(classes)
@@ -71,9 +70,7 @@ def curves_png(runs: Sequence[tuple[str, Results]]) -> bytes:
         values = np.array([run.accuracy for run in results.runs], float).mean(axis=0)
         known = np.isfinite(values)
         lines += axes.plot(classes[known], values[known], marker="os^v"[at // 10 % 4], markersize=4)
-    axes.set(xlabel="Classes learned", ylabel="Accuracy (%)")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
-    axes.grid(alpha=0.3)
+    _label_curves(axes)
     legend(figure, lines, [label for label, _ in runs])
     return _png(figure)
 
@@ -114,6 +111,12 @@ def confusion_png(evaluation: Evaluation) -> bytes:
         colour = "white" if shares[row, column] > 50 else "black"
         axes.text(column, row, str(counts[row, column]), ha="center", va="center", size=7, color=colour)
     return _png(figure)
+
+
+def _label_curves(axes: Axes) -> None:
+    axes.set(xlabel="Classes learned", ylabel="Accuracy (%)")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    axes.grid(alpha=0.3)
 
 
 def _png(figure: Figure) -> bytes:

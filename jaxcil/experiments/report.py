@@ -68,9 +68,8 @@ def read(places: Sequence[str]) -> dict[str, Results]:
             raise UsageError(f"{place} holds no results.json. Give the --out folder of a run or a sweep.")
         found |= {str(file).removesuffix("/results.json"): Results.read(file) for file in files}
     paths = [folder.split("/") for folder in found]
-    shared = len(
-        list(itertools.takewhile(lambda parts: len(set(parts)) == 1, zip(*(path[:-1] for path in paths), strict=False)))
-    )
+    levels = zip(*(path[:-1] for path in paths), strict=False)
+    shared = len(list(itertools.takewhile(lambda parts: len(set(parts)) == 1, levels)))
     return {"/".join(path[shared:]): results for path, results in zip(paths, found.values(), strict=True)}
 
 

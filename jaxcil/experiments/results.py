@@ -16,17 +16,7 @@ from jaxcil.store.files import write_json
 FORMAT = 1
 HEADLINE = ("base", "last", "average", "base_classes", "new_classes", "harmonic_mean", "top5", "forgetting")
 _LISTED_DIFFERENCES = 10
-_LIBRARIES = (
-    "jaxcil",
-    "jax",
-    "jaxlib",
-    "flax",
-    "optax",
-    "orbax-checkpoint",
-    "numpy",
-    "pillow",
-    "transformers",
-)
+_LIBRARIES = ("jaxcil", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "pillow", "transformers")
 
 
 class Run(BaseModel):

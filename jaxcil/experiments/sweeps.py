@@ -94,9 +94,8 @@ def _read(file: Path, children: tuple[Path, ...] = ()) -> tuple[Values, dict[str
         values, axes = values | inherited[0], axes | inherited[1]
     values.pop("published", None)  # A file that changes another is no longer what that one claims to be.
     own = {str(name): _axis(str(name), axis) for name, axis in sweep.items()}
-    return values | content | settings, {
-        name: axis for name, axis in axes.items() if name not in content | settings
-    } | own
+    still_open = {name: axis for name, axis in axes.items() if name not in content | settings}
+    return values | content | settings, still_open | own
 
 
 def _axis(name: str, axis: Any) -> Axis:

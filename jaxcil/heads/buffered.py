@@ -1,16 +1,17 @@
 """The ridge head: a fixed random ReLU layer (the buffer) in front of ridge regression."""
 
+import functools
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, Literal, NamedTuple, Protocol, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 from pydantic import Field, model_validator
 
 from jaxcil import devices
+from jaxcil.encoders.products import product
 from jaxcil.errors import UsageError
 from jaxcil.heads import CLASS_STEP, gram, ridge, rls, solving, tiles
 from jaxcil.progress import Advance, Progress
@@ -20,7 +21,10 @@ Features = Float[np.ndarray, "rows dim"]
 Labels = Int[np.ndarray, " rows"]
 Distribution = Literal["uniform", "gaussian", "standard"]
 
+_SMALLEST_BLOCK = 128
+
 _log = logging.getLogger(__name__)
+_product = jax.jit(functools.partial(product, dtype=np.float32))
 
 
 class RidgeSettings(Settings):
@@ -35,13 +39,18 @@ class RidgeSettings(Settings):
     ridge: Annotated[float, Field(gt=0)] | Literal["leave-one-out", "hold-out"] = "leave-one-out"
     """The ridge strength, or how to choose it."""
     ridge_search: Literal["first", "every"] = "first"
-    """Choose the ridge on the first task, or anew on each task's own images, which needs `solver=gram`."""
+    """Search on the first task, or anew on each task's own images, which needs `solver=gram`."""
     max_ridge: float = Field(1e8, gt=0)
-    """The search tries the powers of ten from 1e-8 up to this."""
+    """A search tries the powers of ten from 1e-8 up to this."""
     balance: float = Field(0.0, ge=0, le=1)
     """Multiplies a small class's score by (a large class's count / its own) to this power."""
     head_dtype: solving.Precision = "float32"
     """Float64 allows ridges below the float32 floor. It runs on the host and takes twice the memory."""
+
+    @property
+    def form(self) -> Any:
+        """The solver's module."""
+        return gram if self.solver == "gram" else rls
 
     @model_validator(mode="after")
     def _only_sums_take_a_new_ridge(self) -> Self:
@@ -63,6 +72,8 @@ class Job(Protocol):
     @property
     def room(self) -> int: ...  # How many classes to make room for.
     @property
+    def largest_task(self) -> int | None: ...  # In rows, if that is known.
+    @property
     def progress(self) -> Progress: ...
 
 
@@ -72,25 +83,19 @@ def learn(settings: RidgeSettings, head: RidgeHead | None, features: Features, l
     if head is None:
         buffer = draw_buffer(settings.buffer, features.shape[1], settings.width, rng, settings.buffer_scale)
         strength = _choose_ridge(settings, buffer, features, labels, rng, job.progress)
-        form: Any = gram if settings.solver == "gram" else rls
-        solver = form.init(settings.width or features.shape[1], room, ridge=strength, dtype=settings.head_dtype)
+        width = settings.width or features.shape[1]
+        solver = settings.form.init(width, room, ridge=strength, dtype=settings.head_dtype)
         head = RidgeHead(devices.replicate(buffer, solving.mesh_of(solver)), solver)
     elif settings.ridge_search == "every" and isinstance(head.solver, gram.GramState):
         strength = _choose_ridge(settings, jax.device_get(head.buffer), features, labels, rng, job.progress)
         head = head._replace(solver=gram.with_ridge(head.solver, strength))
-    solver, held = head.solver, head.solver.weights.shape[1]
-    if room > held:
-        solver = _form(solver).select_classes(solver, np.arange(held), room)
-    with job.progress("Updating the head", len(features)) as advance:
-        blocks = _blocks(head.buffer, features, labels, max(room, held), advance)
-        return head._replace(solver=_form(solver).absorb(solver, blocks))
+    if room > (held := head.solver.weights.shape[1]):
+        head = head._replace(solver=settings.form.select_classes(head.solver, np.arange(held), room))
+    return _absorb(settings.form.absorb, head, features, labels, job)
 
 
 def forget(head: RidgeHead, features: Features, labels: Labels, job: Job) -> RidgeHead:
-    assert isinstance(head.solver, gram.GramState)
-    with job.progress("Updating the head", len(features)) as advance:
-        blocks = _blocks(head.buffer, features, labels, head.solver.weights.shape[1], advance)
-        return head._replace(solver=gram.absorb(head.solver, blocks, sign=-1))
+    return _absorb(functools.partial(gram.absorb, sign=-1), head, features, labels, job)
 
 
 def why_permanent(settings: RidgeSettings, task: int) -> str | None:
@@ -101,37 +106,34 @@ def why_permanent(settings: RidgeSettings, task: int) -> str | None:
     return None
 
 
-def keep_classes(head: RidgeHead, kept: Bool[np.ndarray, " classes"]) -> RidgeHead:
+def keep_classes(settings: RidgeSettings, head: RidgeHead, kept: Bool[np.ndarray, " classes"]) -> RidgeHead:
     room = head.solver.weights.shape[1]
-    return head._replace(solver=_form(head.solver).select_classes(head.solver, np.flatnonzero(kept), room))
+    return head._replace(solver=settings.form.select_classes(head.solver, np.flatnonzero(kept), room))
 
 
 def summary(head: RidgeHead) -> dict[str, Any]:
     return {"ridge": float(f"{float(head.solver.ridge):.6g}")}
 
 
-def restore(saved: Mapping[str, Any]) -> RidgeHead:
-    fields = saved["solver"]
-    solver = gram.place(gram.GramState(**fields)) if "gram" in fields else rls.place(rls.RLSState(**fields))
+def restore(settings: RidgeSettings, saved: Mapping[str, Any]) -> RidgeHead:
+    solver = settings.form.restore(saved["solver"])
     return RidgeHead(devices.replicate(saved["buffer"], solving.mesh_of(solver)), solver)
 
 
 def scores(buffer: Any, weights: Any, features: Features, cosine: bool = False) -> Float[np.ndarray, "rows room"]:
     """h W, or the cosine between h and each column of W."""
     # In float64 the weights can be huge and cancel each other, so they are not rounded first.
-    product = np.matmul if weights.dtype == np.float64 else _product
+    times = np.matmul if weights.dtype == np.float64 else _product
     blocks = []
-    for rows, wide in expanded(buffer, features):
+    for rows, wide in _expanded(buffer, features, solving.BLOCK_ROWS):
         lengths = np.linalg.norm(np.asarray(wide), axis=1, keepdims=True) + 1e-12 if cosine else 1
-        blocks.append((np.asarray(product(wide, weights)) / lengths)[: len(features[rows])])
+        blocks.append((np.asarray(times(wide, weights)) / lengths)[: len(features[rows])])
     return np.concatenate(blocks) / (np.linalg.norm(np.asarray(weights), axis=0) + 1e-12 if cosine else 1)
 
 
 def memory(settings: RidgeSettings, dim: int, classes: int, first_rows: int) -> list[devices.Need]:
     width = settings.width or dim
-    solver = (gram if settings.solver == "gram" else rls).memory(
-        width, devices.round_up(classes, CLASS_STEP), settings.head_dtype
-    )
+    solver = settings.form.memory(width, devices.round_up(classes, CLASS_STEP), settings.head_dtype)
     buffer = 4 * dim * settings.width * jax.device_count()
     searching = ridge.memory(first_rows, width) if isinstance(settings.ridge, str) else 0
     saving = 2 * np.dtype(settings.head_dtype).itemsize * tiles.size(width)  # Our copy, and the one Orbax writes from.
@@ -152,16 +154,32 @@ def draw_buffer(
     return rng.standard_normal((dim, width), np.float32) * deviation
 
 
-def expanded(buffer: Array | None, features: Features) -> Iterator[tuple[slice, Any]]:
-    """Padded blocks of h = ReLU(z W_B), so that the wide features never exist all at once."""
-    for start in range(0, len(features), solving.BLOCK_ROWS):
-        rows = slice(start, start + solving.BLOCK_ROWS)
-        block = devices.pad_rows(features[rows], solving.BLOCK_ROWS)
+@jax.jit
+def expand(features: Array, buffer: Array) -> Array:
+    """h = ReLU(z W_B)."""
+    return jax.nn.relu(_product(features, buffer))
+
+
+def _expanded(buffer: Array | None, features: Features, size: int) -> Iterator[tuple[slice, Any]]:
+    """Padded blocks of h, so that the wide features never exist all at once."""
+    for start in range(0, len(features), size):
+        rows = slice(start, start + size)
+        block = devices.pad_rows(features[rows], size)
         yield rows, block if buffer is None else expand(block, buffer)
 
 
-def _form(solver: rls.RLSState | gram.GramState) -> Any:
-    return gram if isinstance(solver, gram.GramState) else rls
+def _absorb(absorb: Callable[..., Any], head: RidgeHead, features: Features, labels: Labels, job: Job) -> RidgeHead:
+    # Padding costs as much as real rows do. All of an experiment's tasks share one size, and so one compilation.
+    size = min(solving.BLOCK_ROWS, devices.round_up(job.largest_task or len(features), _SMALLEST_BLOCK))
+    columns = np.arange(head.solver.weights.shape[1])
+
+    def blocks(advance: Advance) -> solving.Blocks:
+        for rows, wide in _expanded(head.buffer, features, size):
+            yield wide, devices.pad_rows(labels[rows, None] == columns, size)
+            advance(len(labels[rows]))
+
+    with job.progress("Updating the head", len(features)) as advance:
+        return head._replace(solver=absorb(head.solver, blocks(advance)))
 
 
 def _choose_ridge(
@@ -190,19 +208,3 @@ def _choose_ridge(
     if chosen in (ridges[0], ridges[-1]):
         _log.warning("The ridge search chose %.3g, at the end of its range. Set `ridge` to fix a value.", chosen)
     return chosen
-
-
-def _blocks(buffer: Array | None, features: Features, labels: Labels, room: int, advance: Advance) -> solving.Blocks:
-    for rows, wide in expanded(buffer, features):
-        yield wide, devices.pad_rows(labels[rows, None] == np.arange(room), len(wide))
-        advance(len(labels[rows]))
-
-
-@jax.jit
-def _product(rows: Array, matrix: Array) -> Array:
-    return jnp.matmul(rows, matrix, precision="highest")
-
-
-@jax.jit
-def expand(features: Array, buffer: Array) -> Array:
-    return jax.nn.relu(_product(features, buffer))

@@ -5,7 +5,8 @@ as small as it was, where rounding in its inverse grows with the square of what 
 """
 
 import functools
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -34,8 +35,9 @@ def init(dim: int, num_classes: int, *, ridge: float, dtype: Precision = "float3
         return GramState(tiles.scaled_identity(zero, dim, mesh), moments, weights, strength)
 
 
-def place(state: GramState) -> GramState:
+def restore(saved: Mapping[str, Any]) -> GramState:
     """Lay out a state read from disk. Scoring needs no G, so that may have been left there."""
+    state = GramState(**saved)
     dtype = state.weights.dtype
     with allow(dtype):
         rest = devices.replicate((state.moments, state.weights, np.asarray(state.ridge, dtype)), home(dtype))

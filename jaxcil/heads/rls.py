@@ -8,6 +8,7 @@ After any sequence of updates, `state.weights` solves one joint ridge problem ov
 """
 
 import functools
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -19,7 +20,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxcil import devices
 from jaxcil.errors import JaxcilError, UsageError
-from jaxcil.heads import tiles
+from jaxcil.heads import solving, tiles
 from jaxcil.heads.solving import BLOCK_ROWS, Blocks, Precision, allow, home, mesh_of, place_block, with_columns
 
 # Float32 scores differ from exact ones by about 1e-4 at a ridge of E|h|^2 / 400, and by about 1e-3 at a
@@ -65,8 +66,9 @@ def init(
         return RLSState(tiles.scaled_identity(1 / strength, dim, mesh), weights, strength, np.True_)
 
 
-def place(state: RLSState, mesh: Mesh | None = None) -> RLSState:
-    """Lay out a state, such as one read from disk, on devices of any number."""
+def restore(saved: Mapping[str, Any], mesh: Mesh | None = None) -> RLSState:
+    """Lay out a state's fields, such as those read from disk, on devices of any number."""
+    state = RLSState(**saved)
     dtype = state.weights.dtype
     mesh = mesh or home(dtype)
     with allow(dtype):
@@ -96,8 +98,7 @@ def update(
     dtype = state.weights.dtype
     arrays = np.asarray(features, dtype), np.asarray(targets, dtype)
     _check(state, *arrays)
-    starts = range(0, len(features), block)
-    return absorb(state, (tuple(devices.pad_rows(rows[at : at + block], block) for rows in arrays) for at in starts))
+    return absorb(state, solving.blocks(*arrays, block))
 
 
 def absorb(state: RLSState, blocks: Blocks) -> RLSState:

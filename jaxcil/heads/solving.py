@@ -29,6 +29,11 @@ def mesh_of(state: Any) -> Mesh:
     return state.weights.sharding.mesh
 
 
+def blocks(features: np.ndarray, targets: np.ndarray, size: int = BLOCK_ROWS) -> Blocks:
+    for at in range(0, len(features), size):
+        yield devices.pad_rows(features[at : at + size], size), devices.pad_rows(targets[at : at + size], size)
+
+
 def place_block(block: tuple[Any, Any], state: Any) -> tuple[jax.Array, jax.Array]:
     dtype = state.weights.dtype
     return devices.replicate(

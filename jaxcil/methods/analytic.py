@@ -72,13 +72,13 @@ class Analytic(buffered.RidgeSettings, branches.BranchSettings, Method[AnalyticS
 
     def keep_classes(self, state: AnalyticState, kept: np.ndarray) -> AnalyticState:
         texts, centres = (None if table is None else table[kept] for table in (state.texts, state.centres))
-        return AnalyticState(buffered.keep_classes(state.head, kept), texts, centres)
+        return AnalyticState(buffered.keep_classes(self, state.head, kept), texts, centres)
 
     def rename(self, state: AnalyticState, context: Context) -> AnalyticState:
         return state._replace(texts=branches.class_texts(None, self._reader(context), self.templates, context))
 
     def restore(self, saved: Mapping[str, Any]) -> AnalyticState:
-        return AnalyticState(**saved)._replace(head=buffered.restore(saved["head"]))
+        return AnalyticState(**saved)._replace(head=buffered.restore(self, saved["head"]))
 
     def prepare(self, workload: Workload, context: Context) -> list[Need]:
         encoders = self.open_encoders(context)

@@ -27,7 +27,7 @@ class BranchSettings(InputSettings):
 
     def open_encoders(self, context: Context) -> list[ImageEncoder]:
         first, *others = (context.checkpoints[name] for name in self.encoders)
-        shared = self.model_dump(include={"image_size", "dtype", "attention"})
+        shared = self.model_dump(include={"image_size", "smooth_positions", "dtype", "attention"})
         frozen = InputSettings(resize=self.frozen_resize, **shared)
         return [ImageEncoder.of(first, self), *(ImageEncoder.of(other, frozen) for other in others)]
 

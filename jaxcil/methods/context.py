@@ -51,8 +51,9 @@ class Context:
     classes: Sequence[str] = ()  # Every class so far, the current task's included, in order of arrival.
     names: Sequence[str] = ()  # What to call each in a sentence.
     counts: Int[np.ndarray, " classes"] = dataclasses.field(default_factory=lambda: np.zeros(0, int))  # Of images.
-    total_classes: int | None = None  # Known in an experiment.
+    total_classes: int | None = None  # An experiment knows this and the next two.
     total_tasks: int | None = None
+    largest_task: int | None = None  # In training images.
     scratch: Scratch | None = None
     progress: Progress = silent
     singly: bool = False  # For one prediction, which should not pay for a whole batch.

@@ -17,7 +17,7 @@ from jaxcil.heads import buffered, calibration, truncated
 from jaxcil.methods import branches
 from jaxcil.methods.base import Method, OneEncoder, Workload
 from jaxcil.methods.context import Context
-from jaxcil.methods.tuning import TuningSettings
+from jaxcil.methods.tuning import APER_DEFAULTS, TuningSettings
 
 
 class LoranpacState(NamedTuple):
@@ -29,7 +29,7 @@ class LoranpacState(NamedTuple):
 
 class Loranpac(TuningSettings, OneEncoder, Method[LoranpacState]):
     name: ClassVar[str] = "loranpac"
-    defaults: ClassVar = {"epochs": 20, "batch_size": 48, "final_rate": 0.0, "tuning_head": "cosine"}
+    defaults: ClassVar = APER_DEFAULTS
 
     width: int = Field(100_000, ge=1, le=2**20)
     """Width of the random buffer, whose entries are N(0, 1)."""

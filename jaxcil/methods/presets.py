@@ -3,10 +3,10 @@
 from typing import ClassVar
 
 from jaxcil.methods.base import DEFAULT_VIT
+from jaxcil.methods.tuning import APER_DEFAULTS
 from jaxcil.methods.vila import Vila
 
 _ONE_ENCODER = {"encoders": DEFAULT_VIT, "ugc": False, "cse": False}
-_COSINE_TUNING = {"epochs": 20, "batch_size": 48, "final_rate": 0.0, "tuning_head": "cosine"}
 
 
 class Means(Vila):
@@ -22,7 +22,7 @@ class Aper(Vila):
 
     name: ClassVar[str] = "aper"
     presets: ClassVar = {}
-    defaults: ClassVar = _ONE_ENCODER | _COSINE_TUNING | {"head": "means", "untuned_branch": True}
+    defaults: ClassVar = _ONE_ENCODER | APER_DEFAULTS | {"head": "means", "untuned_branch": True}
 
 
 class Acil(Vila):
@@ -40,7 +40,7 @@ class Ranpac(Vila):
     presets: ClassVar = {}
     defaults: ClassVar = {
         **_ONE_ENCODER,
-        **_COSINE_TUNING,
+        **APER_DEFAULTS,
         "width": 10_000,
         "buffer": "standard",
         "solver": "gram",

@@ -198,9 +198,8 @@ class Privilege(OneEncoder, Method[PrivilegeState]):
     def _train(
         self, state: PrivilegeState, data: loop.TrainingSet, context: Context, first: bool = False
     ) -> PrivilegeState:
-        epochs, batch = (
-            (self.epochs, self.batch_size) if first else (self.incremental_epochs, self.incremental_batch_size)
-        )
+        epochs = self.epochs if first else self.incremental_epochs
+        batch = self.batch_size if first else self.incremental_batch_size
         encoder, classes = self._prompted(context, state.additions), len(context.classes)
         assert isinstance(encoder.network, pkt.PktNetwork)
         room = devices.round_up(context.room, CLASS_STEP)
@@ -224,10 +223,8 @@ class Privilege(OneEncoder, Method[PrivilegeState]):
             self.zero_true_logit,
             self.divergence,
         )
-        optimizer, rates = (
-            Optimizer("adamw", self.weight_decay, self.block_rate_share),
-            loop.cosine_rates(epochs, self.learning_rate),
-        )
+        optimizer = Optimizer("adamw", self.weight_decay, self.block_rate_share)
+        rates = loop.cosine_rates(epochs, self.learning_rate)
         plan = loop.Plan(optimizer, rates, batch, budget.piece(encoder.tower, batch, objective.coupled), context.seed)
         trained = loop.train(objective, trained, frozen, data, plan, context)
         classifier = trained.get("classifier", state.classifier)[:classes]

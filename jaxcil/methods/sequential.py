@@ -24,6 +24,7 @@ from jaxcil.methods.base import Method, OneEncoder, Workload
 from jaxcil.methods.context import Context
 from jaxcil.training import budget, loop, losses
 from jaxcil.training.recipe import Recipe
+from jaxcil.training.step import Mean
 
 Features = Float[Array, "batch dim"]
 
@@ -52,7 +53,7 @@ class SequentialNetwork(Network):
 
 
 @dataclasses.dataclass(frozen=True)
-class LocalCrossEntropy:
+class LocalCrossEntropy(Mean):
     """`frozen` holds the weights, the additions that are not trained, and which classes the task has."""
 
     network: SequentialNetwork
@@ -62,9 +63,6 @@ class LocalCrossEntropy:
         features, penalty = self.network.forward(weights, resting | trained["additions"], pixels, training=True)
         logits = jnp.where(present, linear(trained["head"], features), losses.UNSEEN)
         return (losses.cross_entropy(logits, labels) + penalty)[:, None]
-
-    def loss(self, means: Array) -> Array:
-        return means[0]
 
 
 class SequentialState(NamedTuple):

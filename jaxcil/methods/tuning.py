@@ -20,10 +20,13 @@ from jaxcil.methods.base import Workload
 from jaxcil.methods.context import Context
 from jaxcil.training import budget, loop, losses
 from jaxcil.training.recipe import Recipe
+from jaxcil.training.step import Mean
+
+APER_DEFAULTS = {"epochs": 20, "batch_size": 48, "final_rate": 0.0, "tuning_head": "cosine"}  # Its heirs share them.
 
 
 @dataclasses.dataclass(frozen=True)
-class CrossEntropy:
+class CrossEntropy(Mean):
     """Of a linear head, or of a cosine head if it has a `scale`. `frozen` holds the weights, and a buffer or None."""
 
     network: Network
@@ -36,9 +39,6 @@ class CrossEntropy:
         if "scale" in head:
             features, head = head["scale"] * unit(features), {"weight": unit(head["weight"])}
         return losses.cross_entropy(linear(head, features), labels)[:, None]
-
-    def loss(self, means: Array) -> Array:
-        return means[0]
 
 
 class TuningSettings(Recipe):

@@ -110,9 +110,9 @@ class Vila(buffered.RidgeSettings, tuning.TuningSettings, branches.BranchSetting
         return fusion.rescore(scores, cosines, top_k=self.top_k, weight=self.text_weight)
 
     def confidences(self, scores: np.ndarray) -> np.ndarray:
-        return (
-            calibration.confidences(scores) if self.head == "rls" else super().confidences(means.COSINE_SCALE * scores)
-        )
+        if self.head == "rls":
+            return calibration.confidences(scores)
+        return super().confidences(means.COSINE_SCALE * scores)
 
     def learned_features(self, state: VilaState, examples: Sequence[Example], context: Context) -> np.ndarray:
         return self._features(examples, context, state.additions, fitting=True)
@@ -123,9 +123,8 @@ class Vila(buffered.RidgeSettings, tuning.TuningSettings, branches.BranchSetting
         return buffered.why_permanent(self, task) if self.head == "rls" else None
 
     def keep_classes(self, state: VilaState, kept: np.ndarray) -> VilaState:
-        head = (
-            buffered.keep_classes(state.head, kept) if isinstance(state.head, buffered.RidgeHead) else state.head[kept]
-        )
+        head = state.head
+        head = buffered.keep_classes(self, head, kept) if isinstance(head, buffered.RidgeHead) else head[kept]
         texts = None if state.texts is None else state.texts[kept]
         return VilaState(state.additions, head, texts, np.array(kept[: state.first_classes].sum()))
 
@@ -134,7 +133,7 @@ class Vila(buffered.RidgeSettings, tuning.TuningSettings, branches.BranchSetting
 
     def restore(self, saved: Mapping[str, Any]) -> VilaState:
         state = VilaState(**saved)
-        return state._replace(head=buffered.restore(saved["head"])) if self.head == "rls" else state
+        return state._replace(head=buffered.restore(self, saved["head"])) if self.head == "rls" else state
 
     def prepare(self, workload: Workload, context: Context) -> list[Need]:
         joined = self._joined(context)

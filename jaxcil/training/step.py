@@ -33,6 +33,13 @@ class Objective(Protocol):
     def loss(self, means: Float[Array, " terms"]) -> Float[Array, ""]: ...
 
 
+class Mean:
+    """The base of an objective that is the plain mean of one term."""
+
+    def loss(self, means: Float[Array, "1"]) -> Float[Array, ""]:
+        return means[0]
+
+
 @dataclasses.dataclass(frozen=True)
 class Optimizer:
     """PyTorch's conventions: SGD adds the decay to the gradient, and AdamW to the step."""

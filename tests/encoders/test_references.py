@@ -1,6 +1,7 @@
 """Each family against the PyTorch library that defines it, from picture or sentence to feature."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -58,7 +59,8 @@ def assert_images_match(name, pictures, expected, **options):
 
 def assert_texts_match(name, expected):
     encoder = TextEncoder(Checkpoint(str(name)), "float32")
-    assert relative_error(np.concatenate(list(encoder.encode(TEXTS))), expected) < TOLERANCE
+    for count in (2, len(TEXTS)):  # Short texts alone are padded less.
+        assert relative_error(np.concatenate(list(encoder.encode(TEXTS[:count]))), expected[:count]) < TOLERANCE
 
 
 def timm_features(model, pictures, **overrides):
@@ -149,13 +151,16 @@ def test_the_table_of_timm_sizes(size):
 
 
 @pytest.mark.parametrize("swiglu", [False, True])
-def test_dinov2_variants_from_shards(tmp_path, pictures, swiglu):
+def test_dinov2_variants_from_shards(tmp_path, pictures, swiglu, monkeypatch):
     config = transformers.Dinov2Config(**VISION | {"image_size": 56}, use_swiglu_ffn=swiglu)
     model = shaken(transformers.Dinov2Model(config))
     model.save_pretrained(tmp_path, max_shard_size="50KB")
     transformers.BitImageProcessor(**CROP).save_pretrained(tmp_path)
     assert not (tmp_path / "model.safetensors").exists()
     assert_images_match(tmp_path, pictures, model(pixel_values(tmp_path, pictures)).pooler_output)
+    monkeypatch.setattr(torch.nn.functional, "interpolate", partial(torch.nn.functional.interpolate, antialias=True))
+    smooth = model(pixel_values(tmp_path, pictures)).pooler_output
+    assert_images_match(tmp_path, pictures, smooth, smooth_positions=True)
 
 
 def test_transformers_vit_stored_in_bfloat16(tmp_path, pictures):

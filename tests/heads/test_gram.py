@@ -3,16 +3,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxcil.devices import pad_rows
 from jaxcil.errors import JaxcilError
-from jaxcil.heads import gram, truncated
+from jaxcil.heads import gram, solving, truncated
 from tests.heads.test_rls import joint_ridge, problem
 
 
 def blocks(features, targets, size=32):
-    return [
-        [pad_rows(rows[at : at + size], size) for rows in (features, targets)] for at in range(0, len(features), size)
-    ]
+    return list(solving.blocks(features, targets, size))
 
 
 @given(seed=st.integers(0, 99), count=st.integers(0, 90), dtype=st.sampled_from(["float32", "float64"]))

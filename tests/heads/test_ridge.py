@@ -12,7 +12,7 @@ RIDGES = [1e-6, 1e-2, 1.0]
 
 
 def job(classes):
-    return types.SimpleNamespace(seed=0, room=classes, progress=silent)
+    return types.SimpleNamespace(seed=0, room=classes, largest_task=None, progress=silent)
 
 
 @pytest.mark.parametrize("dim", [6, 50])

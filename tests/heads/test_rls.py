@@ -40,7 +40,7 @@ def check_uneven_tiles():
     state = rls.update(state, features[:100], targets[:100], block=64)
     shards = {shard.data.shape for tile in state.inv_gram for shard in tile.addressable_shards}
     assert len(state.inv_gram) == 6 and shards == {(-(-263 // jax.device_count()), 263)}
-    state = rls.place(jax.device_get(state), devices.mesh(jax.devices()[:3]))
+    state = rls.restore(jax.device_get(state)._asdict(), devices.mesh(jax.devices()[:3]))
     state = rls.update(state, features[100:], targets[100:], block=50)
     np.testing.assert_allclose(state.weights, joint_ridge(features, targets, 0.05), atol=5e-5)
 

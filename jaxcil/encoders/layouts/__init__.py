@@ -15,7 +15,6 @@ class ImageLayout(NamedTuple):
     tower: ImageTower  # At the image size that the stored position embeddings cover.
     table: Table
     view: View
-    antialias: bool  # How the library stretches position embeddings for another size.
 
 
 class TextLayout(NamedTuple):

@@ -62,13 +62,14 @@ def read(config: dict[str, Any]) -> Layout:
         patch_bias=False,
         input_norm=True,
         projection=model["embed_dim"],
+        antialias=True,
     )
     text_shape = shape(text, text["heads"], causal=True)
     text_tower = TextTower(text_shape, text["vocab_size"], text["context_length"], model["embed_dim"], "clip")
     not_image = ["logit_scale", *(name.partition(".")[0] for name in _TEXT_NAMES)]
     view = _view(config.get("preprocess_cfg", {}), image_tower.image_size)
     return Layout(
-        ImageLayout(image_tower, Table(_IMAGE_NAMES, not_image), view, antialias=True),
+        ImageLayout(image_tower, Table(_IMAGE_NAMES, not_image), view),
         TextLayout(text_tower, Table(_TEXT_NAMES, ["logit_scale", "visual."]), _clean),
     )
 

@@ -61,8 +61,8 @@ def read(config: dict[str, Any]) -> Layout:
             raise UnsupportedError(f"the timm option {key}={value}")
     width = args["embed_dim"]
     shape = Shape(width, args["depth"], args["num_heads"], int(width * args["mlp_ratio"]), "gelu", 1e-6)
-    tower = ImageTower(shape, square(args["patch_size"]), square(args["img_size"]))
-    return Layout(ImageLayout(tower, _TABLE, _view(config["pretrained_cfg"], tower.image_size), antialias=True))
+    tower = ImageTower(shape, square(args["patch_size"]), square(args["img_size"]), antialias=True)
+    return Layout(ImageLayout(tower, _TABLE, _view(config["pretrained_cfg"], tower.image_size)))
 
 
 def _view(config: dict[str, Any], size: int) -> View:

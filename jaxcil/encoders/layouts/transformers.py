@@ -142,7 +142,7 @@ def _bert(config: Config) -> Layout:
 def _vit(config: Config, processor: Config) -> Layout:
     tower = _image_tower(_BASE | {"layer_norm_eps": 1e-12} | config)
     view = _view(_SQUASH | {"resample": Image.Resampling.BILINEAR}, processor)
-    return Layout(ImageLayout(tower, Table(_VIT_NAMES, _VIT_UNUSED, "vit."), view, antialias=False))
+    return Layout(ImageLayout(tower, Table(_VIT_NAMES, _VIT_UNUSED, "vit."), view))
 
 
 def _dinov2(config: Config, processor: Config) -> Layout:
@@ -152,7 +152,7 @@ def _dinov2(config: Config, processor: Config) -> Layout:
         config["hidden_act"], hidden = "swiglu", (int(hidden * 2 / 3) + 7) // 8 * 8
     tower = _image_tower(config | {"intermediate_size": hidden})
     table = Table(_VIT_NAMES, _VIT_UNUSED, "dinov2.")
-    return Layout(ImageLayout(tower, table, _view(_CROP, processor), antialias=False))
+    return Layout(ImageLayout(tower, table, _view(_CROP, processor)))
 
 
 def _clip(config: Config, processor: Config) -> Layout:
@@ -165,7 +165,7 @@ def _clip(config: Config, processor: Config) -> Layout:
     image_tower = _image_tower(vision, patch_bias=False, input_norm=True, projection=dim)
     vocabulary, length = text.get("vocab_size", 49408), text.get("max_position_embeddings", 77)
     return Layout(
-        ImageLayout(image_tower, _CLIP_IMAGE, _view(_CROP, processor), antialias=False),
+        ImageLayout(image_tower, _CLIP_IMAGE, _view(_CROP, processor)),
         TextLayout(TextTower(_shape(text, causal=True), vocabulary, length, dim, "clip"), _CLIP_TEXT),
     )
 
@@ -176,7 +176,7 @@ def _siglip(config: Config, processor: Config) -> Layout:
     vocabulary, length = text.get("vocab_size", 32000), text.get("max_position_embeddings", 64)
     dim = text.get("projection_size") or text["hidden_size"]
     return Layout(
-        ImageLayout(_image_tower(vision, pooling="attention"), _CLIP_IMAGE, _view(_SQUASH, processor), antialias=False),
+        ImageLayout(_image_tower(vision, pooling="attention"), _CLIP_IMAGE, _view(_SQUASH, processor)),
         TextLayout(TextTower(_shape(text), vocabulary, length, dim, "siglip"), _CLIP_TEXT, str.lower),
     )
 

@@ -1,4 +1,4 @@
-"""The same work in PyTorch, written for speed."""
+"""Encoding and the two training steps, on the weights of a jaxcil tower."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,65 +7,15 @@ import jax
 import numpy as np
 import timm
 import torch
+from torch import Tensor
 from torch.nn import functional
 
-DEVICE = "cuda" if jax.default_backend() == "gpu" else "cpu"
-Tensor = torch.Tensor
+from peers import DEVICE
+from peers.vila import adapted
 
 
 def tensors(tree: Any, trained: bool = False) -> Any:
     return jax.tree.map(lambda array: torch.tensor(np.array(array), device=DEVICE, requires_grad=trained), tree)
-
-
-class Woodbury:
-    """In place, with no inverse and no product larger than it has to be."""
-
-    block = 1024
-
-    def __init__(self, width: int, classes: int, ridge: float) -> None:
-        self.inv_gram = torch.eye(width, device=DEVICE).div_(ridge)
-        self.weights = torch.zeros(width, classes, device=DEVICE)
-
-    def update(self, features: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        blocks = (torch.from_numpy(array).to(DEVICE).split(self.block) for array in (features, targets))
-        for h, y in zip(*blocks, strict=True):
-            self.absorb(h, y)
-        return self.weights.cpu().numpy()
-
-    def absorb(self, h: Tensor, y: Tensor) -> None:
-        projected = h @ self.inv_gram
-        inner = projected @ h.T
-        inner.diagonal().add_(1)
-        factor = torch.linalg.cholesky(inner)
-        gain = torch.linalg.solve_triangular(factor, projected, upper=False)
-        surprise = torch.linalg.solve_triangular(factor, y - h @ self.weights, upper=False)
-        self.inv_gram.addmm_(gain.T, gain, alpha=-1)
-        self.weights.addmm_(gain.T, surprise)
-
-
-class Published(Woodbury):
-    """VILA's published procedure. Multiplied left to right, each batch takes a product of two full matrices."""
-
-    block = 32
-
-    def absorb(self, h: Tensor, y: Tensor) -> None:
-        inner = torch.linalg.pinv(torch.eye(len(h), device=DEVICE) + h @ self.inv_gram @ h.T)
-        self.inv_gram -= self.inv_gram @ h.T @ inner @ h @ self.inv_gram
-        self.weights += self.inv_gram @ h.T @ (y - h @ self.weights)
-
-
-class Gram:
-    """Sums, and one Cholesky factorisation for each task."""
-
-    def __init__(self, width: int, classes: int, ridge: float) -> None:
-        self.gram = torch.eye(width, device=DEVICE).mul_(ridge)
-        self.moments = torch.zeros(width, classes, device=DEVICE)
-
-    def update(self, features: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        h, y = (torch.from_numpy(array).to(DEVICE) for array in (features, targets))
-        self.gram.addmm_(h.T, h)
-        self.moments.addmm_(h.T, y)
-        return torch.cholesky_solve(self.moments, torch.linalg.cholesky(self.gram)).cpu().numpy()
 
 
 class Vit:
@@ -106,15 +56,11 @@ class Vit:
 
     def adapter_step(self, start: Any, pixels: np.ndarray, labels: np.ndarray) -> Callable[[], np.ndarray]:
         trained, vit = tensors(start, trained=True), self.model
+        adapters = [trained["additions"][f"block_{index}"]["adapter"] for index in range(len(vit.blocks))]
 
         def loss(images: Tensor, labels: Tensor) -> Tensor:
-            x = vit._pos_embed(vit.patch_embed(_normalised(images)))
-            for index, block in enumerate(vit.blocks):
-                adapter = trained["additions"][f"block_{index}"]["adapter"]
-                x = x + block.attn(block.norm1(x))
-                hidden = functional.dropout(functional.linear(x, **adapter["down"]).relu(), 0.1)
-                x = x + block.mlp(block.norm2(x)) + 0.1 * functional.linear(hidden, **adapter["up"])
-            return functional.cross_entropy(functional.linear(vit.norm(x[:, 0]), **trained["head"]), labels)
+            features = adapted(vit, adapters, _normalised(images), training=True)
+            return functional.cross_entropy(functional.linear(features, **trained["head"]), labels)
 
         optimizer = torch.optim.SGD(jax.tree.leaves(trained), 0.01, momentum=0.9, weight_decay=5e-4, fused=True)
         return self._step(loss, optimizer, pixels, labels)
