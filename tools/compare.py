@@ -77,7 +77,7 @@ def compare_rls(args: argparse.Namespace) -> None:
     features, targets = problem(5000, args.width)
 
     def ours(form: Any) -> Callable[..., np.ndarray]:
-        state = form.init(args.width, CLASSES, ridge=RIDGE)
+        state = jax.block_until_ready(form.init(args.width, CLASSES, ridge=RIDGE))
 
         def update(*task: np.ndarray) -> np.ndarray:
             nonlocal state

@@ -1,9 +1,10 @@
 """Timing a program from its start to its exit."""
 
+import json
 import os
+import resource
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -17,13 +18,15 @@ class Finished(NamedTuple):
 
 def python(*arguments: object, cache: Path) -> Finished:
     """Run Python in this folder. A new `cache` folder makes jaxcil compile and encode everything afresh."""
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        command, started = [sys.executable, *map(str, arguments)], time.perf_counter()
-        environment = os.environ | {"JAXCIL_CACHE": str(cache)}
-        child = subprocess.Popen(command, cwd=Path(__file__).parent, env=environment, stdout=output, stderr=errors)
-        _, status, usage = os.wait4(child.pid, 0)
-        seconds, child.returncode = time.perf_counter() - started, os.waitstatus_to_exitcode(status)
-        output.seek(0), errors.seek(0)
-        if child.returncode:
-            sys.exit(f"{' '.join(command)} failed:\n{errors.read()}")
-        return Finished(seconds, usage.ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20), output.read())
+    # A child's peak memory starts at its parent's, so a small process stands between.
+    command, environment = [sys.executable, __file__, *map(str, arguments)], os.environ | {"JAXCIL_CACHE": str(cache)}
+    return Finished(*json.loads(subprocess.check_output(command, cwd=Path(__file__).parent, env=environment)))
+
+
+if __name__ == "__main__":
+    started = time.perf_counter()
+    child = subprocess.run([sys.executable, *sys.argv[1:]], capture_output=True, text=True)
+    if child.returncode:
+        sys.exit(child.stderr)
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
+    print(json.dumps([time.perf_counter() - started, peak, child.stdout]))

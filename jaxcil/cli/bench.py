@@ -26,11 +26,11 @@ _MAX_SIMULATED_DEVICES = 64
 @app.command()
 def rls(
     widths: Annotated[str, Option(metavar="A,B", help="Feature widths.")] = "4096,16384",
-    blocks: Annotated[str, Option(metavar="A,B", help="Rows per step.")] = "256,512,1024",
+    blocks: Annotated[str, Option(metavar="A,B", help="Rows per step.")] = "250,500,1000",
     devices: Annotated[
         str | None, Option(metavar="A,B", help="Device counts; simulated on a CPU.", show_default="all")
     ] = None,
-    rows: Annotated[int, Option(min=1, metavar="N", help="Rows per update.")] = 1024,
+    rows: Annotated[int, Option(min=1, metavar="N", help="Rows per update.")] = 1000,
     repeats: Repeats = 3,
     as_json: AsJson = False,
 ) -> None:

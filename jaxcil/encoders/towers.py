@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxcil.encoders.transformer import Additions, Attention, Linear, Mlp, Shape, Tokens, norm, run_blocks
+from jaxcil.encoders.transformer import Additions, Attention, Linear, Mlp, Norm, Shape, Tokens, run_blocks
 
 _embedding = nn.initializers.zeros
 
@@ -81,7 +81,7 @@ class ImageTower(nn.Module):
         offset = positions[0] if leading else 0
         leading += [] if inserted is None else [inserted]
         x = jnp.concatenate([*(jnp.broadcast_to(t + offset, (batch, *t.shape[-2:])) for t in leading), x], axis=1)
-        return norm(self.shape, "input_norm")(x) if self.input_norm else x
+        return Norm(self.shape, name="input_norm")(x) if self.input_norm else x
 
 
 class AttentionPool(nn.Module):
@@ -93,7 +93,7 @@ class AttentionPool(nn.Module):
     def __call__(self, x: Tokens) -> Float[Array, "batch width"]:
         probe = self.param("probe", _embedding, (self.shape.width,))
         pooled, _ = Attention(self.shape, name="attention")(jnp.tile(probe, (len(x), 1, 1)), x, {})
-        return (pooled + Mlp(self.shape, name="mlp")(norm(self.shape, "mlp_norm")(pooled)))[:, 0]
+        return (pooled + Mlp(self.shape, name="mlp")(Norm(self.shape, name="mlp_norm")(pooled)))[:, 0]
 
 
 class TextTower(nn.Module):
@@ -111,7 +111,7 @@ class TextTower(nn.Module):
         x += self.param("positions", _embedding, (self.length, shape.width))[places]
         project = Linear(self.dim, bias=self.family != "clip", name="projection")
         if self.family == "bert":
-            x = norm(shape, "input_norm")(x + self.param("segments", _embedding, (2, shape.width))[0])
+            x = Norm(shape, name="input_norm")(x + self.param("segments", _embedding, (2, shape.width))[0])
             x = run_blocks(self, shape, x, {}, keep=1, visible=places <= ends[:, None], post_norm=True)
             return jnp.tanh(project(x[:, 0]))
         x = run_blocks(self, shape, x, {})

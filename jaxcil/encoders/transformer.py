@@ -22,6 +22,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxcil.encoders.products import attend, fused_attention, linear, product
+from jaxcil.encoders.standardising import standardise
 
 Tokens = Float[Array, "batch tokens width"]
 Heads = Float[Array, "batch tokens heads head_width"]
@@ -65,9 +66,13 @@ class Linear(nn.Module):
         return linear(layer, x)
 
 
-def norm(shape: Shape, name: str | None = None) -> nn.LayerNorm:
-    # The fast variance loses digits on the huge outlier activations of pretrained transformers.
-    return nn.LayerNorm(shape.epsilon, use_fast_variance=False, name=name)
+class Norm(nn.Module):
+    shape: Shape
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        scale = self.param("scale", nn.initializers.ones, (self.shape.width,))
+        return standardise(x, self.shape.epsilon) * scale + self.param("bias", nn.initializers.zeros, scale.shape)
 
 
 class Attention(nn.Module):
@@ -123,8 +128,8 @@ class Block(nn.Module):
 
     def setup(self) -> None:
         shape = self.shape
-        self.attention, self.attention_norm = Attention(shape), norm(shape)
-        self.mlp, self.mlp_norm = Mlp(shape), norm(shape)
+        self.attention, self.attention_norm = Attention(shape), Norm(shape)
+        self.mlp, self.mlp_norm = Mlp(shape), Norm(shape)
         self.attention_scale, self.mlp_scale = (
             self.param(name, nn.initializers.ones, (shape.width,)) if shape.layer_scale else 1
             for name in ("attention_scale", "mlp_scale")
@@ -175,7 +180,7 @@ def run_blocks(
         weights = tower.variable("params", name, _blank_block, block).value
         x, attention = _run_block(block, kept, weights, x, additions.get(name, {}), dropout, index, visible)
         tower.sow("intermediates", "attention", attention)
-    return x if post_norm else norm(shape, "final_norm")(x)
+    return x if post_norm else Norm(shape, name="final_norm")(x)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))  # So that equal blocks are traced once, not a dozen times.

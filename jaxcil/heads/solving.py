@@ -13,7 +13,7 @@ from jaxcil import devices
 Precision = Literal["float32", "float64"]
 Blocks = Iterable[tuple[Any, Any]]  # Features and targets, each padded with zero rows to one size.
 
-BLOCK_ROWS = 512
+BLOCK_ROWS = 500  # At width 16384 that is just under 32 MiB, above which glibc maps every array afresh.
 
 
 def home(dtype: Any) -> Mesh:
