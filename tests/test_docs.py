@@ -1,6 +1,8 @@
 import json
 import re
 
+import pytest
+
 from tests.support import ROOT, python, stop
 
 PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
@@ -31,3 +33,10 @@ def test_the_example_method_runs_and_resumes_from_outside_the_package(colours, v
     stop(command, "jaxcil.experiments.metrics.measure", 3)
     assert "Resuming" in python("-m", "jaxcil", *command).stderr
     assert json.loads((tmp_path / "out/results.json").read_text())["runs"][0]["accuracy"] == [100] * 3
+
+
+def test_the_comparison_with_pytorch_runs_and_its_heads_agree():
+    pytest.importorskip("timm")
+    result = python("tools/compare.py", "rls", "--width=256", "--repeats=1")
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("jaxcil: ratio") == 4
