@@ -2,7 +2,7 @@
 benchmark: cifar100
 tasks: 10
 train_per_class: 20
-test_per_class: 10
+test_per_class: 5
 settings: {encoders: facebook/dinov2-small, image_size: 112, smooth_positions: true, resize: squash}
 sweep:
   row:
@@ -12,8 +12,12 @@ sweep:
     ranpac: {method: ranpac, epochs: 10}
     loranpac: {method: loranpac, epochs: 10}
     analytic: {method: analytic, encoders: [facebook/dinov2-small, google/siglip-base-patch16-224]}
-    vila: {method: vila, epochs: 10, encoders: [facebook/dinov2-small, google/siglip-base-patch16-224]}
-    zero-shot: {method: zero-shot, encoders: google/siglip-base-patch16-224}
+    vila:
+      method: vila
+      epochs: 10
+      encoders: [facebook/dinov2-small, google/siglip-base-patch16-224]
+      templates: a photo of a {}.
+    zero-shot: {method: zero-shot, encoders: google/siglip-base-patch16-224, templates: "a photo of a {}."}
     # A task has 200 images here, so the published batches would leave two steps in an epoch.
     privilege: {method: privilege, batch_size: 16, incremental_epochs: 1}
     finetune: {method: finetune, epochs: 2, batch_size: 16}
