@@ -18,6 +18,13 @@ sweep:
       encoders: [facebook/dinov2-small, google/siglip-base-patch16-224]
       templates: a photo of a {}.
     zero-shot: {method: zero-shot, encoders: google/siglip-base-patch16-224, templates: "a photo of a {}."}
+    # SigLIP is poor at 112 pixels. These two show how much of the above is due to that.
+    vila-alone: {method: vila, epochs: 10}
+    zero-shot-224:
+      method: zero-shot
+      encoders: google/siglip-base-patch16-224
+      image_size: 224
+      templates: a photo of a {}.
     # A task has 200 images here, so the published batches would leave two steps in an epoch.
     privilege: {method: privilege, batch_size: 16, incremental_epochs: 1}
     finetune: {method: finetune, epochs: 2, batch_size: 16}
