@@ -82,7 +82,7 @@ def compilations():
 
 # Runs the command line, but sends itself a signal as one function is about to be called for the nth time.
 KILLER = """
-import importlib, itertools, os, sys
+import importlib, itertools, os, sys, time
 module, name, nth, number = sys.argv[1:5]
 del sys.argv[1:5]
 module, calls = importlib.import_module(module), itertools.count(1)
@@ -91,6 +91,7 @@ original = getattr(module, name)
 def fatal(*arguments, **options):
     if next(calls) == int(nth):
         os.kill(os.getpid(), int(number))
+        time.sleep(3)  # Several hosts notice SIGTERM only once a second, by when tiny training could be over.
     return original(*arguments, **options)
 
 setattr(module, name, fatal)

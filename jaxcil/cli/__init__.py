@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import signal
 import sys
 import warnings
@@ -50,6 +51,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # A class's name may not fit the terminal's encoding.
     warnings.filterwarnings("ignore", module="PIL")  # About odd metadata. What matters is reported by name.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")  # It compiles instead.
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # It would point out that PyTorch is missing.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Stop as tidily as for Ctrl+C.
     try:
         app(prog_name="jaxcil")
