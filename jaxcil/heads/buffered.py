@@ -95,6 +95,7 @@ def learn(settings: RidgeSettings, head: RidgeHead | None, features: Features, l
 
 
 def forget(head: RidgeHead, features: Features, labels: Labels, job: Job) -> RidgeHead:
+    assert isinstance(head.solver, gram.GramState)
     return _absorb(functools.partial(gram.absorb, sign=-1), head, features, labels, job)
 
 

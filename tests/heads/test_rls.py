@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from jaxcil import devices
 from jaxcil.errors import UsageError
-from jaxcil.heads import rls
+from jaxcil.heads import rls, tiles
 from tests.support import compilations, on_devices
 
 
@@ -98,6 +98,12 @@ def test_float64_serves_a_ridge_far_below_the_floor():
 def test_the_update_works_in_place_and_needs_no_second_copy():
     features, targets = problem(16, 2048)
     state = rls.init(2048, 5, ridge=1.0)
+    piece, mesh = features[:, :256], devices.mesh()
+    for kernel in [
+        rls.step.lower(state.weights, features, targets, features, mesh),
+        tiles._change_tile.lower(state.inv_gram[0], piece.T, piece.T, -1, mesh),
+    ]:
+        assert kernel.compile().memory_analysis().temp_size_in_bytes < sum(tile.nbytes for tile in state.inv_gram) / 4
     addresses = [tile.unsafe_buffer_pointer() for tile in state.inv_gram]
     after = rls.update(state, features, targets, block=16)
     assert [tile.unsafe_buffer_pointer() for tile in after.inv_gram] == addresses
