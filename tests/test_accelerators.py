@@ -32,8 +32,8 @@ def test_the_heads_lower_with_true_float32_products(platform):
     for call in [
         (rls.step, sums.weights, features, targets, features, mesh),
         (rls._deflate, features, features, features),
-        (tiles._add_product, piece, piece, sums.gram[0], True, mesh),
-        (tiles._change_tile, sums.gram[0], piece.T, piece.T, -1, mesh),
+        (tiles._add_product.__wrapped__, piece, piece, sums.gram[0], True, mesh),
+        (tiles._change_tile.__wrapped__, sums.gram[0], piece.T, piece.T, -1, mesh),
         (gram._add_moments, sums.moments, features, targets, 1, mesh),
     ]:
         products = [line for line in lowered(platform, *call).splitlines() if "stablehlo.dot_general" in line]

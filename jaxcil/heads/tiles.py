@@ -10,7 +10,7 @@ tile out of a stack and back, or hold the changes to all of them at once.
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -83,18 +83,37 @@ def upper_triangle(matrix: Tiles, diagonal: Array) -> Float[Array, "padded padde
     return dense
 
 
+def _paced(kernel: Callable[..., Array]) -> Callable[..., Array]:
+    """Await each call if it is split over CPU devices.
+
+    Those share their threads with the dispatcher, which holds one while a device has 32 calls queued. A collective
+    among those calls then lacks a thread, and the process aborts.
+    """
+
+    @functools.wraps(kernel)
+    def call(*arguments: Any) -> Array:
+        result = kernel(*arguments)
+        shared = len(held := result.devices()) > 1 and all(device.platform == "cpu" for device in held)
+        return result.block_until_ready() if shared else result
+
+    return call
+
+
+@_paced
 @functools.partial(jax.jit, donate_argnums=0, static_argnums=(3, 4))
 def _add_product(total: Float[Array, "n side"], rows: Array, tile: Tile, mirrored: bool, mesh: Mesh) -> Array:
     tile = tile[: tile.shape[1]]
     return devices.everywhere(total + jnp.matmul(rows, tile.T if mirrored else tile, precision="highest"), mesh)
 
 
+@_paced
 @functools.partial(jax.jit, donate_argnums=0, static_argnums=4)
 def _change_tile(tile: Tile, left: Float[Array, "side n"], right: Array, sign: int, mesh: Mesh) -> Tile:
     left = _by_row(jnp.pad(left, [(0, len(tile) - len(left)), (0, 0)]), mesh)
     return _by_row(tile + sign * jnp.matmul(left, right.T, precision="highest"), mesh)
 
 
+@_paced
 @functools.partial(jax.jit, static_argnums=(2, 3))
 def _diagonal(scale: Array, wanted: bool, side: int, mesh: Mesh) -> Tile:
     return _by_row(wanted * scale * jnp.eye(devices.round_up(side, mesh.size), side, dtype=scale.dtype), mesh)

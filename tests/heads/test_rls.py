@@ -50,6 +50,18 @@ def test_tiles_are_split_over_devices_and_move_to_another_number_of_them(count):
     on_devices(count, check_uneven_tiles)
 
 
+def check_many_blocks():
+    """The full grid takes 100 kernel calls a block, more than a device can queue."""
+    features, targets = problem(480, 2048)
+    state = rls.update(rls.init(2048, 5, ridge=0.1), features, targets, block=16)
+    exact = features.T @ np.linalg.solve(features @ features.T + 0.1 * np.eye(480), targets)
+    np.testing.assert_allclose(state.weights, exact, atol=5e-5)
+
+
+def test_a_long_stream_on_several_cpu_devices_does_not_deadlock():
+    on_devices(4, check_many_blocks)
+
+
 def real_problem(path):
     data, rng = np.load(path), np.random.default_rng(0)
     buffer = rng.uniform(-1, 1, (1536, 16384)).astype(np.float32) / np.float32(np.sqrt(1536))
@@ -101,7 +113,7 @@ def test_the_update_works_in_place_and_needs_no_second_copy():
     piece, mesh = features[:, :256], devices.mesh()
     for kernel in [
         rls.step.lower(state.weights, features, targets, features, mesh),
-        tiles._change_tile.lower(state.inv_gram[0], piece.T, piece.T, -1, mesh),
+        tiles._change_tile.__wrapped__.lower(state.inv_gram[0], piece.T, piece.T, -1, mesh),
     ]:
         assert kernel.compile().memory_analysis().temp_size_in_bytes < sum(tile.nbytes for tile in state.inv_gram) / 4
     addresses = [tile.unsafe_buffer_pointer() for tile in state.inv_gram]
