@@ -111,14 +111,16 @@ def test_coda_components_start_orthonormal_and_earlier_ones_are_kept(colours, vi
         np.testing.assert_allclose(rows @ rows.T, np.eye(30), atol=1e-5)
 
 
-def test_finetune_takes_pytorchs_step(colours, vit):
-    settings = {"encoders": vit, "min_area": 1, "learning_rate": 0.1, "weight_decay": 0.01}
+@pytest.mark.parametrize("share", [1, 0.25])
+def test_finetune_takes_pytorchs_step(colours, vit, share):
+    settings = {"encoders": vit, "min_area": 1, "learning_rate": 0.1, "weight_decay": 0.01, "block_rate_share": share}
     mirrored = np.concatenate([PIXELS[:, :, :16], PIXELS[:, :, 15::-1]], axis=2)  # A flip changes nothing,
     start, end = (
         Classifier("finetune", epochs=n, **settings).learn(mirrored, LABELS).state for n in (0, 1)
     )  # nor a crop.
     model, head = torch_vit(vit).requires_grad_(True), tensors(start.head)
-    optimizer = torch.optim.SGD([*model.parameters(), *head.values()], lr=0.1, momentum=0.9, weight_decay=0.01)
+    groups = [{"params": model.parameters(), "lr": 0.1 * share}, {"params": head.values()}]
+    optimizer = torch.optim.SGD(groups, lr=0.1, momentum=0.9, weight_decay=0.01)
     features = model.forward_features(torch.tensor(mirrored).permute(0, 3, 1, 2) / 127.5 - 1)[:, 0]
     F.cross_entropy(F.linear(features, head["weight"], head["bias"]), torch.tensor(LABELS)).backward()
     optimizer.step()
