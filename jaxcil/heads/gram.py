@@ -17,7 +17,7 @@ from jaxtyping import Array, Float
 
 from jaxcil import devices
 from jaxcil.errors import JaxcilError
-from jaxcil.heads import tiles
+from jaxcil.heads import solving, tiles
 from jaxcil.heads.solving import BLOCK_ROWS, Blocks, Precision, allow, home, mesh_of, place_block, with_columns
 
 
@@ -79,8 +79,7 @@ def memory(dim: int, num_classes: int, dtype: Precision) -> int:
 
 @functools.partial(jax.jit, donate_argnums=0, static_argnums=4)
 def _add_moments(moments: Array, features: Array, targets: Array, sign: int, mesh: Mesh) -> Array:
-    change = jax.lax.optimization_barrier(jnp.matmul(targets.T, features, precision="highest")).T
-    return devices.everywhere(moments + sign * change, mesh)
+    return devices.everywhere(moments + sign * solving.cross(features, targets), mesh)
 
 
 @functools.partial(jax.jit, static_argnums=1)

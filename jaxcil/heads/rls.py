@@ -146,7 +146,7 @@ def step(
         # The ridge bounds L's condition, so inverting it is safe, and a product beats a wide solve.
         whiten = solve_triangular(factor, identity, lower=True)
         gain, surprise = whiten @ projected, whiten @ (targets - features @ weights)
-        weights += jax.lax.optimization_barrier(surprise.T @ gain).T  # Turning the gain instead is slow.
+        weights += solving.cross(gain, surprise)
     # A failed Cholesky gives NaN instead of raising, and any NaN in the gain reaches W.
     return devices.everywhere((weights, gain, jnp.isfinite(weights).all()), mesh)
 

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Any, Literal
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
@@ -39,6 +40,11 @@ def place_block(block: tuple[Any, Any], state: Any) -> tuple[jax.Array, jax.Arra
     return devices.replicate(
         tuple(part if part.dtype == dtype else np.asarray(part, dtype) for part in block), mesh_of(state)
     )
+
+
+def cross(wide: jax.Array, narrow: jax.Array) -> jax.Array:
+    """`wide.T @ narrow`. The barrier keeps XLA from turning the wide operand, which is slow."""
+    return jax.lax.optimization_barrier(jnp.matmul(narrow.T, wide, precision="highest")).T
 
 
 def with_columns(table: jax.Array, columns: np.ndarray, count: int) -> jax.Array:
