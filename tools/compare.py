@@ -151,16 +151,17 @@ def compare_run(args: argparse.Namespace) -> None:
     """Crops, dropout and the adapters' start are each side's own, so accuracies agree only roughly."""
     with tempfile.TemporaryDirectory() as temporary:
         whole_run.prepare(folder := Path(temporary), args.images, args.image_size, args.width, args.epochs)
+        ours = functools.partial(whole_run.ours, folder, attention="fused" if args.fused else "plain")
         seconds: dict[str, list[float]] = {"jaxcil": [], "PyTorch": []}
         for turn in range(args.runs):
-            sides = whole_run.ours(folder, f"run-{turn}", f"cache-{turn}"), whole_run.theirs(folder)
+            sides = ours(f"run-{turn}", f"cache-{turn}"), whole_run.theirs(folder)
             for (name, times), (finished, record) in zip(seconds.items(), sides, strict=True):
                 times.append(finished.seconds)
                 average = np.mean(record["accuracy"])
                 print(f"Run, {name}: {finished.seconds:.0f} s, {finished.peak_gib:.1f} GiB, accuracy {average:.1f}")
                 np.testing.assert_allclose(average, np.mean(sides[0][1]["accuracy"]), atol=3)
         show_ratios(seconds)
-        finished, record = whole_run.ours(folder, "again", "cache-0", ridge=1, width=args.width // 2)
+        finished, record = ours("again", "cache-0", ridge=1, width=args.width // 2)
         print(f"Run again with another head: {finished.seconds:.0f} s, {record['encoded']} features computed")
 
         finished, record = whole_run.theirs(folder, "--published")
@@ -191,7 +192,7 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=1000 if devices.on_cpu() else 60_000, help="in a whole run")
     parser.add_argument("--epochs", type=int, default=3 if devices.on_cpu() else 30, help="of a whole run")
     parser.add_argument("--runs", type=int, default=1, help="how often each side makes a whole run")
-    parser.add_argument("--compile", action="store_true", help="also time torch.compile")
+    parser.add_argument("--compile", action="store_true", help="also time torch.compile, in encoder, adapter and pkt")
     parser.add_argument("--fused", action="store_true", help="use jaxcil's fused attention")
     args = parser.parse_args()
     kinds = {"rls", "encoder", "adapter", "pkt", "run"}
