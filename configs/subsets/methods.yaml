@@ -1,4 +1,4 @@
-# Every method on one small encoder, at a size that two CPU cores finish within an hour.
+# Every method on one small encoder, at a size that two CPU cores finish in about two hours.
 benchmark: cifar100
 tasks: 10
 train_per_class: 20
@@ -27,7 +27,8 @@ sweep:
       templates: a photo of a {}.
     # A task has 200 images here, so the published batches would leave two steps in an epoch.
     privilege: {method: privilege, batch_size: 16, incremental_epochs: 1}
-    finetune: {method: finetune, epochs: 2, batch_size: 16}
-    l2p: {method: l2p, epochs: 3, batch_size: 8}
-    dualprompt: {method: dualprompt, epochs: 3, batch_size: 8}
-    coda-prompt: {method: coda-prompt, epochs: 3, batch_size: 8}
+    # These four rates were chosen on the first task, with training images that the subset leaves out.
+    finetune: {method: finetune, epochs: 5, batch_size: 16, block_rate_share: 0.001}
+    l2p: {method: l2p, epochs: 20, batch_size: 8, learning_rate: 0.03}
+    dualprompt: {method: dualprompt, epochs: 10, batch_size: 8, learning_rate: 0.005}
+    coda-prompt: {method: coda-prompt, epochs: 10, batch_size: 8, learning_rate: 0.005}
