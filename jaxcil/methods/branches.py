@@ -25,16 +25,19 @@ class BranchSettings(InputSettings):
     frozen_resize: Resize = "squash"
     """As `resize`, for the other encoders."""
 
-    def open_encoders(self, context: Context) -> list[ImageEncoder]:
-        first, *others = (context.checkpoints[name] for name in self.encoders)
+    def open_encoder(self, index: int, context: Context) -> ImageEncoder:
+        """One of `encoders`. Opening it may download it, so open only those that will run."""
         shared = self.model_dump(include={"image_size", "smooth_positions", "dtype", "attention"})
-        frozen = InputSettings(resize=self.frozen_resize, **shared)
-        return [ImageEncoder.of(first, self), *(ImageEncoder.of(other, frozen) for other in others)]
+        inputs = InputSettings(resize=self.frozen_resize, **shared) if index else self
+        return ImageEncoder.of(context.checkpoints[self.encoders[index]], inputs)
+
+    def open_encoders(self, context: Context) -> list[ImageEncoder]:
+        return [self.open_encoder(index, context) for index in range(len(self.encoders))]
 
     def open_reader(self, context: Context) -> ImageEncoder | None:
         """The frozen image tower whose features are compared with text. One that is frozen anyway is free."""
-        first, *others = self.open_encoders(context)
-        return next((encoder for encoder in [*others, first] if encoder.checkpoint.text), None)
+        encoders = (self.open_encoder(index, context) for index in [*range(1, len(self.encoders)), 0])
+        return next((encoder for encoder in encoders if encoder.checkpoint.text), None)
 
 
 def class_texts(

@@ -80,7 +80,7 @@ class Vila(buffered.RidgeSettings, tuning.TuningSettings, branches.BranchSetting
 
     def learn(self, state: VilaState | None, examples: Sequence[Example], context: Context) -> VilaState:
         labels = context.labels(examples)
-        additions = state.additions if state else self.tune(self.open_encoders(context)[0], examples, context)
+        additions = state.additions if state else self.tune(self.open_encoder(0, context), examples, context)
         features = self._features(examples, context, additions, fitting=True)
         texts = self._texts(state.texts if state else None, context)
         head: Any = state.head if state else None
@@ -152,14 +152,14 @@ class Vila(buffered.RidgeSettings, tuning.TuningSettings, branches.BranchSetting
         return buffered.summary(state.head) if isinstance(state.head, buffered.RidgeHead) else {}
 
     def _joined(self, context: Context) -> list[ImageEncoder]:
-        first, *others = self.open_encoders(context)
-        return [first, *([first] if self.untuned_branch else []), *(others if self.dual_branch else [])]
+        first, *others = self.open_encoders(context) if self.dual_branch else [self.open_encoder(0, context)]
+        return [first, *([first] if self.untuned_branch else []), *others]
 
     def _reader(self, context: Context) -> ImageEncoder | None:
-        reader = self.open_reader(context)
+        reader = self.open_reader(context) if self.cse else None
         if self.cse is True and reader is None:
             raise UsageError("cse=true needs a CLIP or SigLIP checkpoint among `encoders`. Add one, or set cse=false.")
-        return reader if self.cse else None
+        return reader
 
     def _features(
         self, examples: Sequence[Example], context: Context, additions: Additions | None, fitting: bool = False
