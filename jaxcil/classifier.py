@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -14,7 +15,6 @@ from jaxtyping import Float
 
 from jaxcil import devices, hosts, methods, reconcile
 from jaxcil.data import Example, given
-from jaxcil.data.batches import batched
 from jaxcil.data.examples import class_name
 from jaxcil.data.screening import OnUnreadable, screened
 from jaxcil.errors import JaxcilError, UnreadableError, UsageError, some, suggest
@@ -146,7 +146,7 @@ class Classifier:
         _learned(self._learner)
         if top < 1:
             raise UsageError(f"top must be at least 1, not {top}.")
-        for chunk in batched(given.stream(images), _CHUNK):
+        for chunk in itertools.batched(given.stream(images), _CHUNK, strict=False):
             base = Context(self.checkpoints, FeatureCache(on_disk=False), self.seed, singly=len(chunk) == 1)
             yield from screened(functools.partial(self._predict, top=top, base=base), chunk, on_unreadable)
 

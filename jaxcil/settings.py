@@ -1,16 +1,14 @@
 """Typed, immutable settings whose errors name the key and the cure."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self
 
 import pydantic
 
 from jaxcil.errors import UsageError, suggest
 
-Item = TypeVar("Item")
-
 # A setting that holds several values, of which users often give just one.
-OneOrMore = Annotated[
+type OneOrMore[Item] = Annotated[
     tuple[Item, ...],
     pydantic.BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
     pydantic.Field(min_length=1),

@@ -5,15 +5,11 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _THREADS = min(32, os.cpu_count() or 1)
 
 
-def ahead(work: Callable[[Item], Result], items: Iterable[Item], distance: int = 64) -> Iterator[Result]:
+def ahead[Item, Result](work: Callable[[Item], Result], items: Iterable[Item], distance: int = 64) -> Iterator[Result]:
     """`map(work, items)` in threads, with at most `distance` results waiting. Pillow releases the GIL."""
     pool = ThreadPoolExecutor(_THREADS)
     try:
@@ -24,9 +20,3 @@ def ahead(work: Callable[[Item], Result], items: Iterable[Item], distance: int =
             yield waiting.popleft().result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-
-
-def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    remaining = iter(items)
-    while batch := list(itertools.islice(remaining, size)):
-        yield batch

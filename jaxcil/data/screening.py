@@ -1,17 +1,15 @@
 """Dealing with unreadable images: all are named at once, and sound ones are not decoded twice."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from jaxcil.data.batches import ahead
 from jaxcil.data.examples import Example
 from jaxcil.errors import UnreadableError
 
-Result = TypeVar("Result")
 OnUnreadable = Callable[[str], object]  # Gets a message for each image that is left out.
 
 
-def screened(
+def screened[Result](
     work: Callable[[Sequence[Example]], Result], examples: Sequence[Example], on_unreadable: OnUnreadable | None
 ) -> Result:
     """`work(examples)`. If any is unreadable, name them all; then stop, or with `on_unreadable` do the rest.

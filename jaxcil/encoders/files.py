@@ -28,7 +28,7 @@ def locate(name: str) -> tuple[Path, list[Path]]:
         raise UsageError(f"{name!r} is neither a checkpoint folder nor a Hugging Face name such as owner/model.")
     try:
         return _snapshot(name, local_files_only=True)  # Once cached, weights need no network and never change.
-    except (OSError, JaxcilError):
+    except OSError, JaxcilError:
         pass
     try:
         return _snapshot(name, local_files_only=False)

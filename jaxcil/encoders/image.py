@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, Self
 
@@ -13,7 +14,7 @@ from pydantic import Field
 
 from jaxcil import devices, hosts
 from jaxcil.data import Example
-from jaxcil.data.batches import ahead, batched
+from jaxcil.data.batches import ahead
 from jaxcil.devices import Tree
 from jaxcil.encoders.checkpoint import Checkpoint
 from jaxcil.encoders.running import Dtype, batch_size, resolve_dtype, run_batches
@@ -123,7 +124,9 @@ class ImageEncoder:
         rows = range(len(examples))
         pixels = ahead(lambda row: self.pixels(examples[row]) if own[row % size] else blank, rows, distance=4 * size)
         forward = functools.partial(run_network, self.network, self.weights, devices.replicate(self.additions))
-        return run_batches(forward, ([np.stack(batch)] for batch in batched(pixels, size)), size)
+        return run_batches(
+            forward, ([np.stack(batch)] for batch in itertools.batched(pixels, size, strict=False)), size
+        )
 
     def pixels(self, example: Example) -> Pixels:
         view = self.network.view

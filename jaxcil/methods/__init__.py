@@ -2,7 +2,7 @@
 
 import importlib.metadata
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from jaxcil.errors import UsageError, suggest
 from jaxcil.methods.analytic import Analytic
@@ -20,7 +20,6 @@ from jaxcil.methods.zero_shot import ZeroShot
 
 __all__ = ["Context", "Method", "create", "register"]
 
-MethodType = TypeVar("MethodType", bound=type[Method[Any]])
 
 DEFAULT = Analytic.name
 BUILT_IN: tuple[type[Method[Any]], ...] = (
@@ -30,7 +29,7 @@ BUILT_IN: tuple[type[Method[Any]], ...] = (
 _REGISTERED = {method.name: method for method in BUILT_IN}
 
 
-def register(method: MethodType) -> MethodType:
+def register[MethodType: type[Method[Any]]](method: MethodType) -> MethodType:
     """A class decorator that makes a method available under its `name`."""
     _REGISTERED[method.name] = method
     return method

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 import pydantic
@@ -20,7 +20,6 @@ from jaxcil.settings import OneOrMore, Settings
 DEFAULT_VIT = "timm/vit_base_patch16_224.augreg_in21k"
 DEFAULT_SIGLIP = "google/siglip-base-patch16-224"
 
-State = TypeVar("State")
 CheckpointName = Annotated[str, pydantic.AfterValidator(canonical)]
 
 
@@ -41,7 +40,7 @@ class OneEncoder(InputSettings):
         return ImageEncoder.of(context.checkpoints[self.encoders[0]], self)
 
 
-class Method(Settings, abc.ABC, Generic[State]):
+class Method[State](Settings, abc.ABC):
     """The state is a named tuple or dictionary of arrays, nested at will. Before the first task it is None."""
 
     name: ClassVar[str]

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,8 +18,6 @@ from jaxcil.errors import JaxcilError
 from jaxcil.progress import Progress, silent
 from jaxcil.store.features import FeatureCache
 from jaxcil.training.loop import Scratch, Watch
-
-Item = TypeVar("Item")
 
 
 class Checkpoints:
@@ -90,7 +88,7 @@ class Context:
             structure, [part.reshape(leaf.shape) for part, leaf in zip(parts, leaves, strict=True)]
         )
 
-    def _cached(
+    def _cached[Item](
         self,
         encoder: ImageEncoder | TextEncoder,
         items: Sequence[Item],

@@ -4,7 +4,7 @@ import os
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import pydantic
 
@@ -13,7 +13,6 @@ from jaxcil.store import snapshots
 from jaxcil.store.files import local_path
 from jaxcil.store.ledger import Ledger
 
-Result = TypeVar("Result")
 Arrays = dict[str, Any]
 
 FORMAT = 1
@@ -85,7 +84,7 @@ def _filled(scoring: Arrays | None, learning: Arrays) -> Arrays:
     return scoring | {name: _filled(scoring[name], part) for name, part in learning.items()}
 
 
-def _read(path: str | os.PathLike[str], reader: Callable[[snapshots.Snapshot], Result]) -> Result:
+def _read[Result](path: str | os.PathLike[str], reader: Callable[[snapshots.Snapshot], Result]) -> Result:
     if (result := snapshots.read(local_path(path), reader)) is None:
         raise JaxcilError(f"{path} holds no jaxcil model. Create one with `jaxcil learn`.")
     return result

@@ -14,7 +14,7 @@ import weakref
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import filelock
 import numpy as np
@@ -22,8 +22,6 @@ import numpy as np
 from jaxcil.errors import JaxcilError
 from jaxcil.locations import cache_folder
 from jaxcil.store.files import write_json
-
-Result = TypeVar("Result")
 
 _NAME = re.compile(r"snapshot-(\d{6,})")
 _MANIFEST = "manifest.json"
@@ -116,7 +114,7 @@ def latest(folder: Path) -> Path | None:
             return complete[-1] if complete else None
 
 
-def read(folder: Path, reader: Callable[[Snapshot], Result]) -> Result | None:
+def read[Result](folder: Path, reader: Callable[[Snapshot], Result]) -> Result | None:
     """What `reader` makes of the newest snapshot, if any. It starts again if a writer replaces that meanwhile."""
     while path := latest(folder):
         try:
@@ -132,7 +130,7 @@ def read(folder: Path, reader: Callable[[Snapshot], Result]) -> Result | None:
 def _reporting_damage(path: Path) -> Iterator[None]:
     try:
         yield
-    except (JaxcilError, MemoryError, PermissionError):
+    except JaxcilError, MemoryError, PermissionError:
         raise
     except Exception as error:  # Orbax raises the bare class too.
         raise JaxcilError(f"{path} is damaged: {_brief(error)} Restore it from a copy, or start again.") from None
