@@ -1,32 +1,29 @@
 """The model that users hold: it learns, forgets, predicts, and is saved."""
 
 import collections
-import dataclasses
 import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, Self
 
 import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxcil import devices, hosts, methods, reconcile
+from jaxcil import devices, hosts, methods, reconcile, saving
 from jaxcil.data import Example, given
 from jaxcil.data.examples import class_name
 from jaxcil.data.screening import OnUnreadable, screened
+from jaxcil.encoders.checkpoints import Checkpoints
 from jaxcil.errors import JaxcilError, UnreadableError, UsageError, some, suggest
 from jaxcil.learner import Learner
 from jaxcil.methods.base import Workload
-from jaxcil.methods.context import Checkpoints, Context
+from jaxcil.methods.context import Context
 from jaxcil.outcomes import Candidate, Change, Evaluation, Prediction
 from jaxcil.progress import Progress, silent
 from jaxcil.settings import Seed, Settings
-from jaxcil.store import model as stored
 from jaxcil.store.features import FeatureCache
-from jaxcil.store.files import local_path
 
 Source = str | os.PathLike[str]
 Images = Any  # Paths, Pillow images or uint8 arrays: one, or any number.
@@ -52,8 +49,8 @@ class Classifier:
         self.checkpoints = Checkpoints()
         self.change = Change()
         self._learner = Learner(methods.create(method, settings))
-        self._unread: Callable[[], Any] | None = None  # What only learning needs stays on disk until then.
-        self._revisions: dict[Path, str] = {}
+        self._unread: Callable[[], Learner] | None = None  # What only learning needs stays on disk until then.
+        self._history = saving.History()
 
     @property
     def method(self) -> methods.Method[Any]:
@@ -177,45 +174,25 @@ class Classifier:
 
         return screened(work, [example for example in examples if example.label in classes], on_unreadable)
 
-    def save(self, path: Source, *, keep: int = 1) -> None:
-        """Write the model to a folder. A model already there stays whole until this one is."""
-        write = self.saver(path, keep=keep)
+    def save(self, path: Source, *, keep: int = 1, overwrite: bool = False) -> None:
+        """Write the model to a folder. Only with `overwrite` does it replace another model than its own past self."""
+        write = self.saver(path, keep=keep, overwrite=overwrite)
         if hosts.leads():
             write()
         hosts.anywhere(False)  # So that no host looks for the model too early.
 
-    def saver(self, path: Source, *, keep: int = 1) -> Callable[[], None]:
+    def saver(self, path: Source, *, keep: int = 1, overwrite: bool = False) -> Callable[[], None]:
         """Copy the model as it is now, and return the rest of `save`, which may run on another thread."""
-        learner, folder = _learned(self._whole()), local_path(path).resolve()
-        if keep < 1:
-            raise UsageError(f"keep must be at least 1, not {keep}.")
-        manifest = stored.Manifest(
-            method=self.method.name,
-            settings=self.method.model_dump(mode="json"),
-            seed=self.seed,
-            tasks=learner.tasks,
-            classes=dict(learner.classes),
-            names=dict(learner.names),
-            checkpoints=self.checkpoints.identities,
-            summary=self.method.summary(learner.state),
-        )
-        state = hosts.gather(learner.state)
-
-        def write() -> None:
-            stored.save(folder, manifest, state, learner.ledger, keep=keep, replaces=self._revisions.get(folder))
-            self._revisions[folder] = manifest.revision
-
-        return write
+        learner = _learned(self._whole())
+        return self._history.saver(path, learner, self.seed, self.checkpoints, keep=keep, overwrite=overwrite)
 
     @classmethod
     def load(cls, path: Source, *, checkpoints: Mapping[str, str] | None = None) -> Self:
         """Open a saved model. `checkpoints` maps the names it recorded to where those weights are now."""
-        manifest, scoring, complete = stored.load(path)
-        model = cls(manifest.method, seed=manifest.seed, **manifest.settings)
-        model.checkpoints = Checkpoints(manifest.checkpoints, checkpoints)
-        known = manifest.model_dump(include={"classes", "names", "tasks"})
-        model._learner = Learner(model.method, model.method.restore(scoring), **known)
-        model._unread, model._revisions = complete, {local_path(path).resolve(): manifest.revision}
+        loaded = saving.load(path, checkpoints)
+        model = cls(loaded.learner.method.name, seed=loaded.seed, **loaded.learner.method.model_dump())
+        model._learner, model._unread = loaded.learner, loaded.complete
+        model.checkpoints, model._history = loaded.checkpoints, loaded.history
         return model
 
     def check(self, workload: Workload) -> None:
@@ -244,9 +221,7 @@ class Classifier:
 
     def _whole(self) -> Learner:
         if self._unread:
-            arrays, ledger = self._unread()
-            self._learner = dataclasses.replace(self._learner, state=self.method.restore(arrays), ledger=ledger)
-            self._unread = None
+            self._learner, self._unread = self._unread(), None
         return _intact(self._learner)
 
 

@@ -7,6 +7,7 @@ LAYERS = [
     "experiments",
     "bench",
     "classifier",
+    "saving",
     "reconcile",
     "learner",
     "methods",

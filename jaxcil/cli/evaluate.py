@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from jaxcil.cli import terminal
-from jaxcil.cli.options import AsJson, Model, SkipUnreadable, Source, unreadable_policy
+from jaxcil.cli.options import AsJson, Model, SkipUnreadable, Source, Weights, open_model, unreadable_policy
 from jaxcil.errors import UsageError, some
 
 if TYPE_CHECKING:
@@ -22,14 +22,13 @@ def evaluate(
     plot: Annotated[Path | None, Option(metavar="FILE.png", dir_okay=False, help="Write a confusion plot.")] = None,
     skip_unreadable: SkipUnreadable = False,
     as_json: AsJson = False,
+    weights: Weights = None,
 ) -> None:
     """Measure a model on labelled images: accuracy by class, and the commonest confusions."""
     if plot and (plot.suffix.lower() != ".png" or not plot.parent.is_dir()):
         raise UsageError(f"--plot takes a .png file in a folder that exists, not {plot}.")
 
-    from jaxcil.classifier import Classifier
-
-    model = Classifier.load(path)
+    model = open_model(path, weights)
     model.progress = terminal.progress
     with unreadable_policy(skip_unreadable) as on_unreadable:
         result = model.evaluate(source, on_unreadable=on_unreadable)

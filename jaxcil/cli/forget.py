@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from jaxcil.cli.options import Model, editing
+from jaxcil.cli.options import Model, Weights, editing
 from jaxcil.errors import UsageError
 
 
@@ -17,11 +17,12 @@ def forget(
         list[str] | None,
         Option("--class", metavar="NAME", help="Retire a class whose images are gone. May be repeated."),
     ] = None,
+    weights: Weights = None,
 ) -> None:
     """Remove images from a model exactly, as if it had never learned them."""
     if bool(source) == bool(classes):
         raise UsageError("Give either the images to forget or --class NAME.")
-    with editing(path) as model:
+    with editing(path, weights) as model:
         if source:
             model.forget(source)
         else:

@@ -5,7 +5,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from jaxcil.cli.options import Assignments, Model, SkipUnreadable, Source, editing, unreadable_policy
+from jaxcil.cli.options import (
+    Assignments,
+    Model,
+    SkipUnreadable,
+    Source,
+    Weights,
+    editing,
+    unreadable_policy,
+)
 from jaxcil.errors import UsageError
 
 if TYPE_CHECKING:
@@ -26,6 +34,7 @@ def learn(
         Path | None, Option(metavar="FILE", exists=True, dir_okay=False, help="Lines of `class: readable name`.")
     ] = None,
     skip_unreadable: SkipUnreadable = False,
+    weights: Weights = None,
 ) -> None:
     """Create a model from labelled images, or extend one. Images that it already knows are skipped."""
     from jaxcil import methods, yaml_text
@@ -42,7 +51,7 @@ def learn(
     if not snapshots.latest(local_path(path)):
         create()  # A wrong call should leave no folder behind.
     examples = given.labelled(source, None)
-    with unreadable_policy(skip_unreadable) as on_unreadable, editing(path, create) as model:
+    with unreadable_policy(skip_unreadable) as on_unreadable, editing(path, weights, create) as model:
         _require_same(model, method, settings)
         model.learn(examples, names=readable, on_unreadable=on_unreadable)
 

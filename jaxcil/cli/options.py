@@ -2,13 +2,14 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from jaxcil.cli import terminal
-from jaxcil.errors import UnreadableError
+from jaxcil.errors import UnreadableError, UsageError
 
 if TYPE_CHECKING:
     from jaxcil.classifier import Classifier
@@ -18,6 +19,10 @@ Source = Annotated[str, Argument(metavar="SOURCE", help="Class folders, Parquet,
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated.")
+]
+Weights = Annotated[
+    list[str] | None,
+    Option("--weights", metavar="NAME=PATH", help="Where weights that have moved are now. May be repeated."),
 ]
 SkipUnreadable = Annotated[bool, Option("--skip-unreadable", help="Name unreadable images and go on without them.")]
 
@@ -32,10 +37,19 @@ def unreadable_policy(skip: bool) -> Iterator[Callable[[str], None] | None]:
         raise typer.Exit(1) from None
 
 
-@contextlib.contextmanager
-def editing(path: str, create: "Callable[[], Classifier] | None" = None) -> "Iterator[Classifier]":
-    """Load, change and save a model, while other writers wait their turn."""
+def open_model(path: str | Path, weights: list[str] | None) -> Classifier:
     from jaxcil.classifier import Classifier
+
+    if wrong := [pair for pair in weights or [] if "=" not in pair]:
+        raise UsageError(f"--weights takes NAME=PATH, not {wrong[0]!r}. `jaxcil info` lists the names.")
+    return Classifier.load(path, checkpoints=dict(pair.split("=", 1) for pair in weights or []))
+
+
+@contextlib.contextmanager
+def editing(
+    path: str, weights: list[str] | None, create: Callable[[], Classifier] | None = None
+) -> Iterator[Classifier]:
+    """Load, change and save a model, while other writers wait their turn."""
     from jaxcil.store import model as stored
     from jaxcil.store import snapshots
     from jaxcil.store.files import local_path
@@ -44,7 +58,7 @@ def editing(path: str, create: "Callable[[], Classifier] | None" = None) -> "Ite
     if create is None:
         stored.read_manifest(path)  # Locking would make a folder out of a misspelt name.
     with snapshots.locked(folder):
-        model = create() if create and not snapshots.latest(folder) else Classifier.load(folder)
+        model = create() if create and not snapshots.latest(folder) else open_model(folder, weights)
         model.progress = terminal.progress
         yield model
         if model.change.happened:

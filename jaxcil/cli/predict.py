@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from jaxcil.cli import terminal
-from jaxcil.cli.options import AsJson, Model
+from jaxcil.cli.options import AsJson, Model, Weights, open_model
 
 
 def predict(
@@ -17,9 +17,9 @@ def predict(
         int | None, Option(min=1, metavar="K", help="How many classes to list.", show_default="1, or 5 with --json")
     ] = None,
     as_json: AsJson = False,
+    weights: Weights = None,
 ) -> None:
     """Classify images, one line each. Unreadable ones are reported, and make the exit status 1."""
-    from jaxcil.classifier import Classifier
 
     failed = False
 
@@ -28,7 +28,7 @@ def predict(
         failed = True
         terminal.say(f"Error: {fault}", "red")
 
-    for prediction in Classifier.load(path).stream(images, top or (5 if as_json else 1), on_unreadable=report):
+    for prediction in open_model(path, weights).stream(images, top or (5 if as_json else 1), on_unreadable=report):
         if as_json:
             line = json.dumps(prediction._asdict() | {"top": [candidate._asdict() for candidate in prediction.top]})
         else:

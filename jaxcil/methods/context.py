@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -11,34 +11,12 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxcil.data import Example
-from jaxcil.encoders.checkpoint import Checkpoint
+from jaxcil.encoders.checkpoints import Checkpoints
 from jaxcil.encoders.image import ImageEncoder
 from jaxcil.encoders.text import TextEncoder
-from jaxcil.errors import JaxcilError
 from jaxcil.progress import Progress, silent
 from jaxcil.store.features import FeatureCache
 from jaxcil.training.loop import Scratch, Watch
-
-
-class Checkpoints:
-    """The checkpoints that one model uses, each tied to the identity that it first had."""
-
-    def __init__(self, identities: Mapping[str, str] | None = None, moved: Mapping[str, str] | None = None) -> None:
-        self.identities = dict(identities or {})
-        self._moved = moved or {}
-        self._opened: dict[str, Checkpoint] = {}
-
-    def __getitem__(self, name: str) -> Checkpoint:
-        if name not in self._opened:
-            checkpoint = Checkpoint(self._moved.get(name, name))
-            expected = self.identities.setdefault(name, checkpoint.identity)
-            if checkpoint.identity != expected:
-                raise JaxcilError(
-                    f"{checkpoint.name} holds other weights than this model learned with (SHA-256 "
-                    f"{checkpoint.identity[:12]}, not {expected[:12]}). Restore those weights, or start again."
-                )
-            self._opened[name] = checkpoint
-        return self._opened[name]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Which images a model has learned: enough to recognise them again, and nothing to rebuild them from."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -25,6 +25,10 @@ class Ledger(NamedTuple):
         prints = np.zeros((len(digests), _PRINT_LENGTH), np.float32) if features is None else _fingerprints(features)
         joined = np.frombuffer(b"".join(digests), np.uint8).reshape(-1, 16)
         return cls(joined, labels.astype(np.int32), np.full(len(digests), task, np.int32), prints)
+
+    @classmethod
+    def restore(cls, saved: Mapping[str, np.ndarray]) -> Self:
+        return cls(**saved)
 
     @classmethod
     def empty(cls) -> Self:

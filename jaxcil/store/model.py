@@ -35,7 +35,7 @@ class Manifest(pydantic.BaseModel):
 class Saved(NamedTuple):
     manifest: Manifest
     scoring: Arrays  # The state, with None for what only learning needs.
-    complete: Callable[[], tuple[Arrays, Ledger]]  # Reads the rest.
+    complete: Callable[[], tuple[Arrays, Arrays]]  # Reads the whole state, and the ledger.
 
 
 def save(folder: Path, manifest: Manifest, state: Any, ledger: Ledger, *, keep: int, replaces: str | None) -> None:
@@ -69,9 +69,9 @@ def load(path: str | os.PathLike[str]) -> Saved:
     def reader(snapshot: snapshots.Snapshot) -> Saved:
         manifest, held, scoring = _manifest(snapshot), snapshot.hold("learning"), snapshot.read("scoring")
 
-        def complete() -> tuple[Arrays, Ledger]:
+        def complete() -> tuple[Arrays, Arrays]:
             rest = held()
-            return _filled(scoring, rest["state"]), Ledger(**rest["ledger"])
+            return _filled(scoring, rest["state"]), rest["ledger"]
 
         return Saved(manifest, scoring, complete)
 

@@ -185,7 +185,7 @@ def test_bad_settings_are_explained(settings, message):
 
 
 def test_an_encoder_that_no_setting_uses_is_never_opened(colours, vit, tmp_path):
-    settings = {"encoders": [vit, tmp_path], "epochs": 0, "width": 64, "dual_branch": False, "cse": False}
+    settings = {"encoders": [vit, str(tmp_path)], "epochs": 0, "width": 64, "dual_branch": False, "cse": False}
     model = Classifier("vila", **settings).learn(colours)
     assert list(model.checkpoints.identities) == [str(vit)]
     assert model.evaluate(colours).accuracy == 100
