@@ -1,4 +1,4 @@
-"""From whatever a program hands over to examples: sources, folders, paths, Pillow images or arrays."""
+"""From whatever a program hands over to examples: sources, folders, paths, files, Pillow images or arrays."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,20 +8,25 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from jaxcil.data import arrays
 from jaxcil.data.batches import ahead
 from jaxcil.data.decode import SUFFIXES
-from jaxcil.data.examples import Example, class_name, unreadable
+from jaxcil.data.examples import Example, unreadable
 from jaxcil.data.folders import files_under, read_file
-from jaxcil.data.pictures import from_picture
+from jaxcil.data.pictures import from_encoded, from_picture, is_encoded
 from jaxcil.data.sources import open_source
-from jaxcil.errors import UsageError
+from jaxcil.errors import JaxcilError, UsageError
 
 
 def labelled(images: Any, labels: Iterable[object] | None, *, test: bool = False) -> Sequence[Example]:
     """A source's training or test split, or images with a label each."""
     if labels is None and _is_path(images):
         dataset = open_source(images)
-        return (dataset.test if test and dataset.test else dataset.train).examples
+        if not test or dataset.test is None:
+            return dataset.train.examples
+        if not dataset.test.examples:
+            raise JaxcilError(f"The test split of {images} has no labels. Give labelled images that were not learned.")
+        return dataset.test.examples
     examples = from_memory(images, labels)
     if not examples or not all(example.label for example in examples):
         raise UsageError("Give a source, or at least one image and a label for each.")
@@ -32,35 +37,64 @@ def to_forget(images: Any, labels: Iterable[object] | None) -> Sequence[Example]
     """As `labelled`, but a label is optional, so single files and folders without classes will do."""
     if labels is None and _is_path(images):
         path = Path(images).expanduser()
-        loose = path.is_dir() and any(file.parent == path for file in files_under(path, SUFFIXES))
-        if not loose and path.suffix.lower() not in SUFFIXES:
-            return labelled(images, None)
+        files = list(files_under(path, SUFFIXES)) if path.is_dir() else []
+        if not any(file.parent == path for file in files) and path.suffix.lower() not in SUFFIXES:
+            try:
+                return labelled(images, None)
+            except JaxcilError:
+                if not files:
+                    raise
     return from_memory(images, labels)
 
 
 def from_memory(images: Any, labels: Iterable[Any] | None = None) -> list[Example]:
+    """An example for each image. Without labels, a folder stands for all the images under it."""
     if labels is None:
         ready = isinstance(images, list) and all(isinstance(image, Example) for image in images)
-        return images if ready else list(stream(images))
-    if isinstance(labels, str):
+        return images if ready else list(ahead(_example, _taken(_several(images), folders=True)))
+    if isinstance(labels, str | bytes) or not np.iterable(labels):
         raise UsageError("Give the labels as a list, with one for each image.")
-    images, labels = list(_several(images)), list(labels)
-    if len(images) != len(labels):
-        raise UsageError(f"There are {len(images)} images but {len(labels)} labels.")
-    if any(label is None or label != label or np.ndim(label) for label in labels):
-        raise UsageError("Each label must be one name or number: not None, NaN or an array.")
-    return list(ahead(lambda at: _example(images[at], at, labels[at]), range(len(images))))
+    classes = list(map(arrays.class_of, arrays.to_numpy(labels) if arrays.is_array(labels) else labels))
+    items = list(_taken(_several(images, len(classes)), folders=False))
+    if len(items) != len(classes):
+        raise UsageError(f"There are {len(items)} images but {len(classes)} labels.")
+    return list(ahead(lambda at: _example(items[at], classes[at]), range(len(items))))
 
 
 def stream(images: Any) -> Iterator[Example]:
-    """Unlabelled examples, made as they are needed. A folder stands for all the images under it."""
-    items = enumerate(_expanded(_several(images)))
-    return ahead(lambda item: _example(item[1], item[0], ""), items)
+    """As `from_memory` without labels, but lazily: an iterator is asked for an image only when its example is."""
+    images = _several(images)
+    items = _taken(images, folders=True)
+    return ahead(_example, items) if _is_held(images) else map(_example, items)
 
 
-def _several(images: Any) -> Iterable[Any]:
-    one_array = isinstance(images, np.ndarray) and (images.ndim == 2 or images.shape[2:] in [(1,), (3,), (4,)])
-    return [images] if one_array or _is_path(images) or isinstance(images, Image.Image | Example) else images
+def _several(images: Any, labels: int | None = None) -> Iterable[Any]:
+    if _is_path(images) or isinstance(images, Image.Image | Example) or is_encoded(images):
+        return [images]
+    if arrays.is_array(images):
+        if arrays.is_one_picture(tuple(images.shape), labels):
+            return [images]
+        # A tensor is fetched whole, which is far quicker than by rows. An array on disk is not.
+        return arrays.to_numpy(images) if hasattr(images, "__dlpack__") else images
+    return images if isinstance(images, Iterable) or hasattr(images, "__getitem__") else [images]
+
+
+def _is_held(images: Iterable[Any]) -> bool:
+    """Whether all the images exist at once. Anything else may refill one frame, or close it, to give the next."""
+    return isinstance(images, list | tuple | np.ndarray)
+
+
+def _taken(images: Iterable[Any], *, folders: bool) -> Iterator[tuple[str, Any]]:
+    """Each image with a name for it, in a form that another thread can read later."""
+    held = _is_held(images)
+    for position, image in enumerate(_expanded(images) if folders else images):
+        name = f"image {position}"
+        if _is_path(image) or isinstance(image, Example):
+            yield name, image
+        elif is_encoded(image):
+            yield name, from_encoded(image, name, "")
+        else:
+            yield name, image if held else from_picture(image, name, "", copy=True)
 
 
 def _expanded(images: Iterable[Any]) -> Iterator[Any]:
@@ -73,12 +107,13 @@ def _expanded(images: Iterable[Any]) -> Iterator[Any]:
         yield from files
 
 
-def _example(image: Any, position: int, label: object) -> Example:
+def _example(item: tuple[str, Any], label: str = "") -> Example:
+    name, image = item
     if isinstance(image, Example):
-        return image._replace(label=class_name(label)) if label != "" else image
+        return image._replace(label=label) if label else image
     if _is_path(image):
         return read_file(Path(image).expanduser(), label)
-    return from_picture(image, f"image {position}", label)
+    return from_picture(image, name, label)
 
 
 def _is_path(item: Any) -> bool:
