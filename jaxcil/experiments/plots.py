@@ -1,7 +1,6 @@
 """Plots of results."""
 
 import io
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from jaxcil.experiments.lettering import lettering
 from jaxcil.experiments.results import Results
 from jaxcil.outcomes import Evaluation
 
@@ -30,14 +30,14 @@ def accuracy_png(results: Results) -> bytes:
     runs = results.runs
     seeds = f"seed {runs[0].seed}" if len(runs) == 1 else f"mean of {len(runs)} seeds"
     figures = [f"{name} {value:.2f} %" for name in ("last", "average") if (value := results.headline[name]) is not None]
-    title = f"{results.method}: {', '.join(figures)} ({seeds})"
-    figure.suptitle(title, parse_math=False)
+    (method,), style, _ = lettering([results.method])
+    figure.suptitle(f"{method}: {', '.join(figures)} ({seeds})", **style)
 
     classes = np.cumsum([len(task) for task in runs[0].tasks])
     measured = [after for after, row in enumerate(runs[0].matrix) if row]
-    for name, (label, style) in _CURVES.items():
+    for name, (label, marks) in _CURVES.items():
         values = np.array([getattr(run, name) for run in runs], float)[:, measured]  # None becomes NaN.
-        (line,) = curve.plot(classes[measured], values.mean(axis=0), style, label=label)
+        (line,) = curve.plot(classes[measured], values.mean(axis=0), marks, label=label)
         curve.fill_between(classes[measured], values.min(0), values.max(0), color=line.get_color(), alpha=0.15, lw=0)
     _label_curves(curve)
     curve.legend()
@@ -75,15 +75,12 @@ def curves_png(runs: Sequence[tuple[str, Results]]) -> bytes:
     return _png(figure)
 
 
-def legend(figure: Figure, artists: Sequence[Artist], labels: Sequence[str]) -> None:
-    """Beside the axes. Matplotlib would read `$` as mathematics, and drop a label that starts with `_`."""
+def legend(figure: Figure, artists: Sequence[Artist], names: Sequence[str]) -> None:
+    """Beside the axes. Matplotlib would drop a label that starts with `_`, so they are set afterwards."""
+    labels, style, _ = lettering(names)
     box = figure.legend(artists, ["."] * len(labels), loc="outside right upper", fontsize=8)
     for text, label in zip(box.get_texts(), labels, strict=True):
-        text.set(text=shortened(label), parse_math=False)
-
-
-def shortened(name: str) -> str:
-    return name if len(name) <= 36 else f"{name[:16]}...{name[-17:]}"
+        text.set(text=label, **style)
 
 
 def confusion_png(evaluation: Evaluation) -> bytes:
@@ -102,15 +99,15 @@ def confusion_png(evaluation: Evaluation) -> bytes:
     figure = Figure(figsize=(side + 1, side), dpi=110, layout="constrained")
     axes = figure.subplots()
     figure.colorbar(axes.imshow(shares, cmap="Blues", vmin=0, vmax=100), label="Share of the class (%)", shrink=0.6)
-    labels = list(map(shortened, names))
-    axes.set_xticks(range(len(names)), labels, rotation=90, size=8, parse_math=False)
-    axes.set_yticks(range(len(names)), labels, size=8, parse_math=False)
+    labels, style, key = lettering(names)
+    axes.set_xticks(range(len(names)), labels, rotation=90, size=8, **style)
+    axes.set_yticks(range(len(names)), labels, size=8, **style)
     shown = "" if len(names) == len(everyone) else f"\nThe {len(names)} most confused of {len(everyone)} classes"
     axes.set(xlabel="Predicted", ylabel="Actual", title=f"Accuracy {evaluation.accuracy:.2f} %{shown}")
     for row, column in np.argwhere(counts).tolist():
         colour = "white" if shares[row, column] > 50 else "black"
         axes.text(column, row, str(counts[row, column]), ha="center", va="center", size=7, color=colour)
-    return _png(figure)
+    return _png(figure, key)
 
 
 def _label_curves(axes: Axes) -> None:
@@ -119,9 +116,7 @@ def _label_curves(axes: Axes) -> None:
     axes.grid(alpha=0.3)
 
 
-def _png(figure: Figure) -> bytes:
+def _png(figure: Figure, key: str = "") -> bytes:
     png = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")  # Once per letter.
-        figure.savefig(png, format="png")
+    figure.savefig(png, format="png", metadata={"Description": key} if key else None)
     return png.getvalue()

@@ -10,7 +10,8 @@ from matplotlib.ticker import MaxNLocator
 
 from jaxcil.encoders.views import Pixels
 from jaxcil.experiments.diagnostics import geometry
-from jaxcil.experiments.plots import legend, shortened
+from jaxcil.experiments.lettering import lettering
+from jaxcil.experiments.plots import legend
 
 _MAX_BARS = 20
 _MAX_NAMED_CLASSES = 20
@@ -36,7 +37,8 @@ def bars(values: Mapping[str, float], xlabel: str) -> Figure:
     axes.barh(
         range(len(shown)), [value for _, value in shown], color=["C3" if value < 0 else "C0" for _, value in shown]
     )
-    axes.set_yticks(range(len(shown)), [shortened(name) for name, _ in shown], parse_math=False)
+    labels, style, _ = lettering([name for name, _ in shown])
+    axes.set_yticks(range(len(shown)), labels, **style)
     return figure
 
 
