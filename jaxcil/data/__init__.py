@@ -1,4 +1,4 @@
-"""Labelled images from folders, Parquet files, tensorflow-datasets or memory, decoded only when needed."""
+"""Labelled images from folders, archives, tables, Parquet files, tensorflow-datasets or memory, decoded when needed."""
 
 from jaxcil.data.examples import Dataset, Example
 from jaxcil.data.given import from_memory

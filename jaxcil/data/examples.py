@@ -8,9 +8,7 @@ from typing import NamedTuple
 from PIL import Image
 
 from jaxcil.data.decode import decode, open_header
-from jaxcil.errors import JaxcilError, UnreadableError, some
-
-TEST_SPLITS = ("test", "validation", "valid", "val")
+from jaxcil.errors import UnreadableError
 
 
 class Example(NamedTuple):
@@ -28,7 +26,7 @@ class Split(NamedTuple):
 
 class Dataset(NamedTuple):
     train: Split
-    test: Split | None
+    test: Split | None  # None if the source sets no images aside, and empty if those have no labels.
 
 
 def digest(content: bytes) -> bytes:
@@ -72,15 +70,3 @@ def numbered(examples: Sequence[Example], names: Iterable[object]) -> Split:
     """A split whose classes follow the order of `names`."""
     present = {example.label for example in examples}
     return Split(examples, [name for name in dict.fromkeys(map(class_name, names)) if name in present])
-
-
-def from_splits(available: Iterable[str], read: Callable[[str], Split | None], where: object) -> Dataset:
-    """Train on `train` or the only split, and test on the first customary one that `read` finds labels in."""
-    names = {name.lower(): name for name in available}
-    if "train" not in names and len(names) != 1:
-        raise JaxcilError(f"{where} has no split named train, only {some(sorted(names.values()))}.")
-    train = read(names.pop("train") if "train" in names else names.popitem()[1])
-    if train is None:
-        raise JaxcilError(f"{where} holds no labelled images.")
-    tests = (read(names[name]) for name in TEST_SPLITS if name in names)
-    return Dataset(train, next(filter(None, tests), None))

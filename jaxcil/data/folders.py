@@ -1,52 +1,198 @@
-"""Folders with one subfolder of images per class."""
+"""Reading classes and splits from the names of folders. Nothing here opens a file."""
 
-import logging
-from collections.abc import Iterator
-from pathlib import Path
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from jaxcil.data.batches import ahead
-from jaxcil.data.decode import SUFFIXES
-from jaxcil.data.examples import Example, Split, class_name, encoded, numbered, unreadable
+from jaxcil.data.examples import class_name
+from jaxcil.data.names import squeezed, words
+from jaxcil.data.splits import are_paired, is_plain_split, split_name
+from jaxcil.data.tree import File, Folder
 from jaxcil.errors import JaxcilError, some
 
-_log = logging.getLogger(__name__)
+type Labelled = dict[str, list[tuple[File, str]]]  # By split: each image with its class, which is empty if it has none.
+
+# Names that say what a folder is for, and not what its images show.
+_IMAGES = re.compile(r"(all|raw|jpe?g|png)?(images?|imgs?)\d*|.*images(part)?\d+")
+_CONTAINER = re.compile(rf"{_IMAGES.pattern}|(data|dataset|photos|pictures|pics|files|jpe?g|png|archive)\d*")
+_UNSORTED = re.compile(r"unknown|unlabell?ed|unsorted|(part|batch|shard|chunk|fold)\d+")
+_MASKS = re.compile(r"masks?|labels|annotations|groundtruth|segmentations?(class|object)?")
 
 
-def read_folder(root: Path) -> Split:
-    """Classes are numbered in the order of their sorted names."""
-    folders = sorted(subfolders(root), key=lambda folder: class_name(folder.name))
-    files = [(path, folder.name) for folder in folders for path in files_under(folder, SUFFIXES)]
-    if not files:
-        raise JaxcilError(f"{root} has no class folders with images. Lay it out as {root / 'CLASS' / 'photo.jpg'}.")
-    if empty := sorted({folder.name for folder in folders} - {label for _, label in files}):
-        _log.warning("These folders in %s hold no images, and so are no classes: %s.", root, some(empty))
-    if loose := [path.name for path in _visible(root) if path.suffix.lower() in SUFFIXES and not path.is_dir()]:
-        _log.warning("These images in %s are in no class folder, and are left out: %s.", root, some(loose))
-    return numbered(list(ahead(lambda file: read_file(*file), files)), (folder.name for folder in folders))
+class Album(NamedTuple):
+    """A folder, seen as its images and the subfolders that hold any."""
+
+    folder: Folder
+    loose: list[File]
+    albums: list[Album]
+    images: list[File]  # At any depth.
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def path(self) -> str:
+        return self.folder.path
+
+    @property
+    def is_nested(self) -> bool:
+        """Whether most of its images are in subfolders."""
+        return 2 * len(self.loose) < len(self.images)
 
 
-def read_file(path: Path, label: object) -> Example:
+class NoClassesError(JaxcilError):
+    """The folders' names say nothing of the images' classes."""
+
+
+def album_of(folder: Folder, images: set[File]) -> Album:
+    album = Album(folder, [], [], [])
+    for entry in folder.entries:
+        if isinstance(entry, Folder):
+            if (inner := album_of(entry, images)).images:
+                album.albums.append(inner)
+                album.images.extend(inner.images)
+        elif entry in images:
+            album.loose.append(entry)
+            album.images.append(entry)
+    return album
+
+
+def folder_labels(root: Album) -> Labelled:
+    """The images of class folders, of splits that hold class folders, or of class folders that hold splits."""
+    if splits := _splits(root):
+        return {album.name: _split(album, required=len(splits) == 1 or _is_training(album)) for album in splits}
+    if len(root.albums) == 1 and (_is_wrapper(root) or _leads_to_splits(root.albums[0])):
+        return folder_labels(root.albums[0])
+    if any(are_paired(filter(is_plain_split, _names(album))) for album in root.albums):
+        return _class_first(root)
+    return {"": _classes(root)}
+
+
+def _splits(root: Album) -> list[Album]:
+    """The subfolders that are splits. A class may be called `train` or `test_tube`, so a name is not enough."""
+    named = [album for album in root.albums if split_name(album.name)]
+    others = [album for album in root.albums if not split_name(album.name)]
+    paired = are_paired(album.name for album in named)
+    nested = [album for album in named if album.is_nested]
+    if paired and (nested or all(_is_classless(album.name) for album in others)):
+        return named
+    if not others and (all(is_plain_split(album.name) for album in named) or (nested and len(named) > 1)):
+        return named
+    if doubtful := [album for album in named if album.albums and is_plain_split(album.name)]:
+        raise JaxcilError(
+            f"Cannot tell whether {doubtful[0].path} is a class or a split: it has subfolders, and stands beside "
+            f"{some([name for name in _names(root) if name != doubtful[0].name])}. If it is a split, give that folder. "
+            "If it is a class, move its images out of their subfolders."
+        )
+    if len(nested) > 1 and any(map(_is_training, nested)) and not all(map(_is_training, nested)):
+        return named
+    return []
+
+
+def _split(album: Album, *, required: bool) -> list[tuple[File, str]]:
     try:
-        return encoded(str(path), label, path.read_bytes(), path.absolute().read_bytes)
-    except OSError as error:
-        return unreadable(str(path), label, f"{path} cannot be read: {error.strerror}.")
+        return _classes(album)
+    except NoClassesError:
+        if required:
+            raise
+        return [(image, "") for image in album.images]
 
 
-def subfolders(folder: Path) -> list[Path]:
-    return [path for path in _visible(folder) if path.is_dir()]
+def _class_first(root: Album) -> Labelled:
+    """As in `cat/train` and `cat/test`."""
+    labelled: Labelled = {}
+    spellings: dict[object, str] = {}
+    if whole := [album.path for album in root.albums if _splits_hold_folders(album)]:
+        raise JaxcilError(f"{root.path} holds data sets with splits of their own: {some(whole)}. Give one.")
+    for album in _sorted(root.albums):
+        if album.loose or not all(map(split_name, _names(album))):
+            raise JaxcilError(
+                f"Some folders in {root.path} are divided into splits, but not all of {album.path} is. "
+                "Divide every class alike, or give the folder that holds the class folders."
+            )
+        if _is_classless(album.name):
+            raise _no_classes(album.albums[0])
+        for inner in album.albums:
+            name = spellings.setdefault(split_name(inner.name), inner.name)
+            labelled.setdefault(name, []).extend((image, album.name) for image in inner.images)
+    return labelled
 
 
-def files_under(folder: Path, suffixes: frozenset[str], inside: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Files at any depth, in a fixed order. Links are followed, except in circles."""
-    if (real := folder.resolve()) in inside:
-        return
-    for path in _visible(folder):
-        if path.is_dir():
-            yield from files_under(path, suffixes, inside | {real})
-        elif path.suffix.lower() in suffixes:
-            yield path
+def _classes(root: Album) -> list[tuple[File, str]]:
+    if len(root.albums) == 1 and _is_wrapper(root):
+        return _classes(root.albums[0])
+    if 2 * len(root.loose) > len(root.images) and len(root.albums) < 2:
+        raise _no_classes(root)
+    if inner := _inner_source(root):
+        raise JaxcilError(
+            f"Cannot tell whether {inner.path} is one class or holds the class folders. If it holds them, give "
+            f"{_innermost(inner).path}. If it is a class, move its images out of their subfolders."
+        )
+    repeats = split_name(root.name) and list(map(split_name, _names(root))) == [split_name(root.name)]
+    if repeats or all(map(_is_classless, _names(root))) or _has_masks(root):
+        raise _no_classes(root)
+    if masked := next(filter(_has_masks, root.albums), None):
+        raise JaxcilError(f"{masked.path} holds masks beside its images. Move them out, or they would be learned too.")
+    return [(image, album.name) for album in _sorted(root.albums) for image in album.images]
 
 
-def _visible(folder: Path) -> list[Path]:
-    litter = ("__MACOSX", "@eaDir", "__pycache__")
-    return sorted(path for path in folder.iterdir() if not path.name.startswith(".") and path.name not in litter)
+def _is_wrapper(root: Album) -> bool:
+    """Whether the only subfolder holds the classes beyond doubt."""
+    (inner,) = root.albums
+    repeats = words(inner.name) == words(root.name) or (split_name(root.name) and split_name(inner.name))
+    packed = root.folder.is_archive or _CONTAINER.fullmatch(squeezed(inner.name))
+    return inner.is_nested and len(root.loose) < len(inner.images) and bool(repeats or packed)
+
+
+def _leads_to_splits(album: Album) -> bool:
+    if len(album.albums) == 1 and _leads_to_splits(album.albums[0]):
+        return True
+    return are_paired(_names(album)) or any(is_plain_split(inner.name) and inner.is_nested for inner in album.albums)
+
+
+def _inner_source(root: Album) -> Album | None:
+    """A subfolder that could as well hold the classes as be one."""
+    nested = [album for album in root.albums if album.is_nested]
+    if len(root.albums) == 1:
+        return next(iter(nested), None)
+    if len(nested) == 1 and len(nested[0].albums) > 1 and _CONTAINER.fullmatch(squeezed(nested[0].name)):
+        return nested[0]
+    return next((album for album in nested if _IMAGES.fullmatch(squeezed(album.name))), None)
+
+
+def _innermost(album: Album) -> Album:
+    return _innermost(album.albums[0]) if len(album.albums) == 1 and album.albums[0].is_nested else album
+
+
+def _splits_hold_folders(album: Album) -> bool:
+    return are_paired(_names(album)) and any(len(inner.albums) > 1 for inner in album.albums)
+
+
+def _has_masks(album: Album) -> bool:
+    names = [squeezed(name) for name in _names(album)]
+    return any(map(_IMAGES.fullmatch, names)) and any(map(_MASKS.fullmatch, names))
+
+
+def _is_classless(name: str) -> bool:
+    return bool(_CONTAINER.fullmatch(squeezed(name)) or _UNSORTED.fullmatch(squeezed(name)))
+
+
+def _is_training(album: Album) -> bool:
+    return (parsed := split_name(album.name)) is not None and parsed.kind == "train"
+
+
+def _names(album: Album) -> list[str]:
+    return [inner.name for inner in album.albums]
+
+
+def _sorted(albums: Iterable[Album]) -> list[Album]:
+    return sorted(albums, key=lambda album: class_name(album.name))
+
+
+def _no_classes(album: Album) -> NoClassesError:
+    only = f", only {some(_names(album))}" if album.albums else ""
+    return NoClassesError(
+        f"{album.path} has no class folders{only}. Put each image in a folder that is named for its class, or add a "
+        "label table: a CSV file with the columns path and label. Boxes and masks are not read."
+    )

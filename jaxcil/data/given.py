@@ -10,11 +10,12 @@ from PIL import Image
 
 from jaxcil.data import arrays
 from jaxcil.data.batches import ahead
-from jaxcil.data.decode import SUFFIXES
-from jaxcil.data.examples import Example, unreadable
-from jaxcil.data.folders import files_under, read_file
+from jaxcil.data.examples import Example
+from jaxcil.data.files import images_at, locate, read_file
+from jaxcil.data.kinds import is_image
 from jaxcil.data.pictures import from_encoded, from_picture, is_encoded
 from jaxcil.data.sources import open_source
+from jaxcil.data.tree import File, Folder
 from jaxcil.errors import JaxcilError, UsageError
 
 
@@ -36,9 +37,11 @@ def labelled(images: Any, labels: Iterable[object] | None, *, test: bool = False
 def to_forget(images: Any, labels: Iterable[object] | None) -> Sequence[Example]:
     """As `labelled`, but a label is optional, so single files and folders without classes will do."""
     if labels is None and _is_path(images):
-        path = Path(images).expanduser()
-        files = list(files_under(path, SUFFIXES)) if path.is_dir() else []
-        if not any(file.parent == path for file in files) and path.suffix.lower() not in SUFFIXES:
+        found = locate(images)
+        everything = list(found.walk()) if isinstance(found, Folder) else [found] if found else []
+        files = list(filter(is_image, everything))
+        # As a source, a folder would leave out the images beside its subfolders.
+        if not (isinstance(found, Folder) and found.folders and not set(files).isdisjoint(found.entries)):
             try:
                 return labelled(images, None)
             except JaxcilError:
@@ -89,7 +92,7 @@ def _taken(images: Iterable[Any], *, folders: bool) -> Iterator[tuple[str, Any]]
     held = _is_held(images)
     for position, image in enumerate(_expanded(images) if folders else images):
         name = f"image {position}"
-        if _is_path(image) or isinstance(image, Example):
+        if _is_path(image) or isinstance(image, File | Example):
             yield name, image
         elif is_encoded(image):
             yield name, from_encoded(image, name, "")
@@ -99,18 +102,15 @@ def _taken(images: Iterable[Any], *, folders: bool) -> Iterator[tuple[str, Any]]
 
 def _expanded(images: Iterable[Any]) -> Iterator[Any]:
     for image in images:
-        if not (_is_path(image) and (folder := Path(image).expanduser()).is_dir()):
-            yield image
-            continue
-        files = files_under(folder, SUFFIXES)
-        yield next(files, unreadable(str(folder), "", f"{folder} holds no images."))
-        yield from files
+        yield from images_at(image) if _is_path(image) else [image]
 
 
 def _example(item: tuple[str, Any], label: str = "") -> Example:
     name, image = item
     if isinstance(image, Example):
         return image._replace(label=label) if label else image
+    if isinstance(image, File):
+        return read_file(image, label)
     if _is_path(image):
         return read_file(Path(image).expanduser(), label)
     return from_picture(image, name, label)

@@ -1,66 +1,188 @@
-"""Telling what kind of source a name points to."""
+"""Working out what a source is. Where two readings are possible, it is refused."""
 
+import collections
+import functools
+import logging
 import os
-import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from jaxcil.data.examples import TEST_SPLITS, Dataset, Split, from_splits
-from jaxcil.data.folders import files_under, read_folder, subfolders
+from jaxcil.data import kinds, tables
+from jaxcil.data.columns import Table, open_table
+from jaxcil.data.examples import Dataset, numbered
+from jaxcil.data.files import locate, read_files
+from jaxcil.data.folders import Labelled, album_of, folder_labels
+from jaxcil.data.listed import require_agreement, table_labels
+from jaxcil.data.matching import Index
+from jaxcil.data.names import counted, require_distinct
 from jaxcil.data.official import read_official
-from jaxcil.data.tfds import read_tfds
+from jaxcil.data.splits import Readers, Rows, choose, split_name
+from jaxcil.data.tfds import tfds_splits
+from jaxcil.data.tree import File, Folder
 from jaxcil.errors import JaxcilError, UsageError, some
 
-_PARQUET = frozenset({".parquet"})
-_SPLIT_NAMES = ("train", *TEST_SPLITS)
-_SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(_SPLIT_NAMES)})(?![a-z])")
+_SOURCES = "Give class folders, a label table, a zip or tar file of those, Parquet files, or tfds:NAME."
+_log = logging.getLogger(__name__)
+
+
+class _Layout(NamedTuple):
+    name: str
+    splits: Readers
+    left_out: Sequence[str] = ()
 
 
 def open_source(source: str | os.PathLike[str]) -> Dataset:
-    """Open class folders, a Parquet file, a folder with either kind as splits, an official download, or `tfds:NAME`."""
-    if (name := os.fspath(source)).startswith("tfds:"):
-        return read_tfds(name.removeprefix("tfds:"))
-    path = Path(source).expanduser()
-    if not path.exists():
-        raise UsageError(f"{path} does not exist. Give a folder of class folders, a Parquet file or tfds:NAME.")
-    if path.is_file():
-        return from_splits(["train"], lambda _: _read_parquet([path]), path)
-    if dataset := read_official(path):
-        return dataset
-    if shards := _parquet_shards(path):
-        return from_splits(shards, lambda split: _read_parquet(shards[split]), path)
-    # A class may be called "train", as in CIFAR-100, so that name alone does not make a split.
-    folders = {folder.name: folder for folder in subfolders(path)}
-    splits = [name for name, folder in folders.items() if name.lower() in _SPLIT_NAMES and subfolders(folder)]
-    if "train" in map(str.lower, splits) and (len(splits) > 1 or _only_splits(folders)):
-        return from_splits(splits, lambda split: read_folder(folders[split]), path)
-    if splits and _only_splits(folders):
-        raise JaxcilError(f"{path} has no train split. Give the folder that holds the class folders.")
-    if "train" in map(str.lower, splits):
+    """Open labelled images, and log one line of what was found and what was left out.
+
+    `source` is a folder, an archive, a path into one, a label table, a Parquet file or `tfds:NAME`.
+    `SOURCE#column` names the column of labels.
+    """
+    name = os.fspath(source)
+    layout = _layout(name)
+    dataset, description, left_out = choose(layout.splits, name)
+    splits = [split for split in dataset if split]
+    require_distinct(label for split in splits for label in split.classes)
+    for example in (example for split in splits for example in split.examples):
+        if example.fault and example.fault.endswith(kinds.LFS_CURE):  # Skipping these would be no cure.
+            raise JaxcilError(example.fault)
+    left_out += layout.left_out
+    line = f"{name}: {description}, from {layout.name}." + (f" Left out: {'; '.join(left_out)}." if left_out else "")
+    _log.log(logging.WARNING if left_out else logging.INFO, "%s", line)
+    return dataset
+
+
+def _layout(source: str) -> _Layout:
+    column: str | None = None
+    if source.startswith("tfds:"):
+        name, _, chosen = source.removeprefix("tfds:").partition("#")
+        return _Layout("tensorflow-datasets", tfds_splits(name, chosen or None))
+    if (found := locate(source)) is None and "#" in source:
+        source, _, column = source.rpartition("#")
+        found = locate(source)
+    if found is None:
+        raise UsageError(f"{source} does not exist. {_SOURCES}")
+    return _of_file(found, column) if isinstance(found, File) else _of_folder(found, column)
+
+
+def _of_file(file: File, column: str | None) -> _Layout:
+    if file.suffix == ".parquet" or file.start(4) == b"PAR1":
+        from jaxcil.data import parquet  # Other sources should not wait for pyarrow.
+
+        if parquet.holds_images(file) is not False or file.suffix != ".parquet":
+            return _Layout("Parquet", {"": functools.partial(parquet.read_parquet, [file], column)})
+    if file.suffix not in tables.SUFFIXES:
+        what = "one image, without a class" if kinds.is_image(file) else "not a source"
+        raise JaxcilError(kinds.advice([file]) or f"{file.path} is {what}. {_SOURCES}")
+    root = locate(Path(file.path).parent)
+    assert isinstance(root, Folder)
+    if not (table := open_table(file, Index(root, list(filter(kinds.is_image, root.walk()))))):
         raise JaxcilError(
-            f"Cannot tell whether {path / 'train'} is a class or a split: it has subfolders, and stands beside "
-            f"{some([name for name in folders if name.lower() != 'train'])}. If it is a split, give that folder. "
-            "If it is a class, move its images out of their subfolders."
+            f"No column of {file.path} holds images, or names any in {root.path}. "
+            "Write their paths from there, or give the folder that holds both the table and the images."
         )
-    return Dataset(read_folder(path), None)
+    return _Layout("the table", _readers(table_labels(root, [table], column, [])))
 
 
-def _read_parquet(files: list[Path]) -> Split | None:
-    from jaxcil.data.parquet import read_parquet  # Prediction should not wait for pyarrow.
+def _of_folder(root: Folder, column: str | None) -> _Layout:
+    if column is None and (official := read_official(root)):
+        splits = {"train": official.train, "test": official.test}
+        return _Layout(
+            "the official download", {name: functools.partial(Rows, each) for name, each in splits.items() if each}
+        )
+    images: list[File] = []
+    others: list[File] = []
+    for file in root.walk():
+        (images if kinds.is_image(file) else others).append(file)
+    try:
+        folders, doubt = folder_labels(album_of(root, set(images))), None
+    except JaxcilError as error:
+        folders, doubt = {}, error
+    has_classes = len({label for group in folders.values() for _, label in group} - {""}) > 1
 
-    return read_parquet(files)
+    if shards := _shards(root, others, has_classes=has_classes, has_images=bool(images)):
+        from jaxcil.data.parquet import parquet_splits
+
+        return _Layout("Parquet", parquet_splits(root, shards, column), _left_out(images, others, shards))
+    if not images:
+        raise JaxcilError(f"{root.path} holds no images that can be read. {kinds.advice(others) or _SOURCES}")
+
+    found = _tables(root, images, others, beside_classes=has_classes and column is None)
+    if column is not None and not found:
+        raise UsageError(f"{root.path} has no label table in which to find the column {column!r}.")
+    labelled, name = folders, "class folders"
+    if found:
+        listed = table_labels(root, found, column, images)
+        if has_classes and column is None:
+            require_agreement(folders, listed, found)
+        if not has_classes or column is not None or _labelled_splits(listed) > _labelled_splits(folders):
+            labelled, name = listed, some([root.relative(table.file) for table in found], 3)
+    elif doubt:
+        unread = [file.path for file in others if file.suffix in tables.SUFFIXES]
+        hint = kinds.advice(others) or (f"No column of {some(unread, 3)} names these images." if unread else "")
+        raise JaxcilError(f"{doubt} {hint}".strip())
+    used = [*(table.file for table in found), *(image for group in labelled.values() for image, _ in group)]
+    return _Layout(name, _readers(labelled), _left_out(images, others, used))
 
 
-def _only_splits(folders: dict[str, Path]) -> bool:
-    return all(name.lower() in _SPLIT_NAMES for name in folders)
+def _shards(root: Folder, files: Sequence[File], *, has_classes: bool, has_images: bool) -> list[File]:
+    """The Parquet files that are the source. Among class folders, one that is not named as a split is a stray."""
+    if not (shards := [file for file in files if file.suffix == ".parquet"]):
+        return []
+    from jaxcil.data.parquet import holds_images
+
+    def is_named(file: File) -> bool:
+        return any(map(split_name, [file.stem] if has_classes else root.relative(file).split("/")))
+
+    holding = {file: holds_images(file) for file in shards if is_named(file) or not has_classes}
+    if has_classes:
+        if rivals := [file.path for file, holds in holding.items() if holds]:
+            raise JaxcilError(
+                f"{root.path} has both class folders and images in Parquet files: {some(rivals)}. "
+                "Move one or the other out, or give one Parquet file."
+            )
+        return []
+    if not any(holding.values()) and not has_images:
+        return shards  # Reading them says what is wrong.
+    damage_counts = any(holding.values())
+    return [file for file, holds in holding.items() if holds or (holds is None and (damage_counts or is_named(file)))]
 
 
-def _parquet_shards(root: Path) -> dict[str, list[Path]]:
-    """The Parquet files under `root` by split, as in `data/train-00000-of-00002.parquet` or `test/0.parquet`."""
-    shards: dict[str, list[Path]] = {}
-    for path in files_under(root, _PARQUET):
-        words = _SPLIT_WORD.findall(str(path.relative_to(root)).lower())
-        shards.setdefault(words[-1] if words else "unnamed", []).append(path)
-    for split, paths in shards.items():
-        if len(folders := sorted({str(path.parent) for path in paths})) > 1:
-            raise JaxcilError(f"{root} has {split} Parquet files in several folders: {some(folders)}. Give one.")
-    return shards
+def _tables(root: Folder, images: Sequence[File], files: Sequence[File], *, beside_classes: bool) -> list[Table]:
+    """The tables that name images. Beside class folders, only those count that plainly give classes too."""
+    index, found = Index(root, images), []
+    for file in files:
+        # A competition's sample submission has the look of a label table, but its labels are made up.
+        if file.suffix not in tables.SUFFIXES or "submission" in file.name.lower():
+            continue
+        try:
+            table = open_table(file, index)
+        except JaxcilError:
+            if not beside_classes:
+                raise
+            continue
+        if table and (table.customary or not beside_classes):
+            found.append(table)
+    return found
+
+
+def _labelled_splits(labelled: Labelled) -> int:
+    return sum(any(label for _, label in group) for group in labelled.values())
+
+
+def _readers(labelled: Labelled) -> Readers:
+    def read(rows: list[tuple[File, str]]) -> Rows:
+        examples = read_files(row for row in rows if row[1])
+        return Rows(numbered(examples, dict.fromkeys(label for _, label in rows)), len(rows) - len(examples))
+
+    return {split: functools.partial(read, rows) for split, rows in labelled.items()}
+
+
+def _left_out(images: Sequence[File], others: Sequence[File], used: Sequence[File]) -> list[str]:
+    taken = set(used)
+    parts = []
+    if loose := [image.path for image in images if image not in taken]:
+        parts.append(f"{counted(len(loose), 'image')} without a class ({some(loose, 2)})")
+    if suffixes := collections.Counter(file.suffix for file in others if file not in taken):
+        parts.append(kinds.tally(suffixes))
+    return parts

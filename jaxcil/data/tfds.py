@@ -4,20 +4,22 @@ The records are read directly, because tfds reads TFRecord only through TensorFl
 GPU's memory. TensorFlow is imported only to prepare a data set that is not there yet.
 """
 
+import functools
 import struct
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
-from jaxcil.data.examples import Dataset, Split, from_splits, numbered
+from jaxcil.data.examples import numbered
 from jaxcil.data.labels import label_column
+from jaxcil.data.splits import Readers, Rows
 from jaxcil.data.spool import Spool
 from jaxcil.errors import JaxcilError
 
 _ID_FEATURES = ("id", "image/filename", "file_name")
 
 
-def read_tfds(name: str) -> Dataset:
+def tfds_splits(name: str, column: str | None) -> Readers:
     """`name` is as `tfds.load` takes it. Data sets are kept in TFDS_DATA_DIR."""
     try:
         import tensorflow_datasets as tfds
@@ -29,8 +31,8 @@ def read_tfds(name: str) -> Dataset:
     labels = [key for key, feature in features.items() if isinstance(feature, tfds.features.ClassLabel)]
     if not labels or ("image" not in images and len(images) != 1):
         raise JaxcilError(f"tfds:{name} is not a set of images with one class each: it has {', '.join(features)}.")
-    image, label = "image" if "image" in images else images[0], label_column(labels, labels, f"tfds:{name}")
-    return from_splits(info.splits, lambda split: _read_split(info, split, image, label), f"tfds:{name}")
+    image, label = "image" if "image" in images else images[0], label_column(labels, labels, column, f"tfds:{name}")
+    return {str(split): functools.partial(_read_split, info, split, image, label) for split in info.splits}
 
 
 def _prepared(tfds: Any, name: str) -> Any:
@@ -50,7 +52,7 @@ def _prepared(tfds: Any, name: str) -> Any:
     return builder
 
 
-def _read_split(info: Any, split: str, image: str, label: str) -> Split | None:
+def _read_split(info: Any, split: str, image: str, label: str) -> Rows:
     from tensorflow_datasets.proto import tf_example_pb2
 
     readers = {"tfrecord": _tfrecords, "array_record": _array_records}
@@ -72,7 +74,7 @@ def _read_split(info: Any, split: str, image: str, label: str) -> Split | None:
     if count != info.splits[split].num_examples:
         raise JaxcilError(f"The {split} files in {info.data_dir} are incomplete. Delete them and prepare it again.")
     examples.sort(key=lambda example: example.name)  # tfds shuffles its records, and shot lists count positions.
-    return numbered(examples, names) if examples else None
+    return Rows(numbered(examples, names), count - len(examples))
 
 
 def _tfrecords(path: Any) -> Iterator[bytes]:

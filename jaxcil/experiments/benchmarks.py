@@ -25,11 +25,6 @@ def _expand(pattern: str) -> tuple[str, ...]:
     return tuple(text for word in choice[1].split("|") for text in _expand(pattern.replace(choice[0], word, 1)))
 
 
-def _scene(label: str) -> str:
-    """SUN397's `/a/apartment_building/outdoor` belongs to `apartment_building`."""
-    return label.split("/")[2] if label.startswith("/") else label
-
-
 @dataclasses.dataclass(frozen=True)
 class Benchmark:
     folder: str  # Under the data folder.
@@ -38,7 +33,6 @@ class Benchmark:
     images: tuple[int, int]  # The paper's training and test counts.
     patterns: tuple[str, ...]  # The templates of VILA's authors.
     tfds: str | None = None
-    merge: Callable[[str], str] = str
     spell: Callable[[str], str] = str
     table: str | None = None  # Of names, for classes that go by WordNet ids.
 
@@ -70,14 +64,13 @@ class Benchmark:
             train, test = open_source(source)
         except JaxcilError as error:
             raise type(error)(f"{error} {self._advice()}") from None
-        classes = sorted(set(map(self.merge, train.classes)))
+        classes = sorted(train.classes)
         if len(classes) < self.classes:
             raise JaxcilError(f"{source} has {len(classes)} classes, not {self.classes}. {self._advice()}")
 
         def subset(split: Split) -> Split:
             kept = set(classes[: self.classes])
-            merged = (example._replace(label=self.merge(example.label)) for example in split.examples)
-            return numbered([example for example in merged if example.label in kept], classes)
+            return numbered([example for example in split.examples if example.label in kept], classes)
 
         return Dataset(subset(train), test and subset(test))
 
@@ -146,7 +139,7 @@ BENCHMARKS = {
         ("a photo of (a|the|my|my dirty|my clean|my new|my old) {}.", "i love my {}!"),
     ),
     "food101": Benchmark("food101", _LAMDA, 100, (79_998, 20_012), ("a photo of {}, a type of food.",), tfds="food101"),
-    "sun397": Benchmark("sun", _LAMDA, 300, (72_870, 18_179), ("a photo of (a|the) {}.",), tfds="sun397", merge=_scene),
+    "sun397": Benchmark("sun", _LAMDA, 300, (72_870, 18_179), ("a photo of (a|the) {}.",)),
     "mini-imagenet": Benchmark(
         "miniimagenet",
         "the archive linked from github.com/icoz69/CEC-CVPR2021",

@@ -34,7 +34,8 @@ class Partition(NamedTuple):
 
 def partition(dataset: Dataset, experiment: Experiment) -> Partition:
     train = _by_class(dataset.train.examples, dataset.train.classes)
-    if dataset.test is None:
+    own_split = dataset.test is None or not dataset.test.examples
+    if dataset.test is None or own_split:
         if experiment.shot_lists:
             raise UsageError("Shot lists need the data set's own test split. Give the folder that holds both splits.")
         train, test = _hold_out(train)
@@ -46,7 +47,7 @@ def partition(dataset: Dataset, experiment: Experiment) -> Partition:
         {name: examples[: experiment.train_per_class] for name, examples in train.items()},
         {name: examples[: experiment.test_per_class] for name, examples in test.items()},
         dataset.train.examples,
-        own_split=dataset.test is None,
+        own_split,
     )
 
 

@@ -110,8 +110,8 @@ def test_bad_parquet_is_refused(tmp_path, arguments, message):
         open_source(write_parquet(tmp_path / "x.parquet", *arguments))
 
 
-def test_a_file_that_is_not_parquet_is_refused(colours):
-    with pytest.raises(JaxcilError, match="not a readable Parquet"):
+def test_one_image_is_no_source(colours):
+    with pytest.raises(JaxcilError, match="one image, without a class"):
         open_source(colours / "train" / "red" / "0.png")
 
 

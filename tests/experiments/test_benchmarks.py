@@ -5,8 +5,6 @@ import numpy as np
 import pytest
 
 from jaxcil import methods
-from jaxcil.data import Dataset, Example
-from jaxcil.data.examples import Split
 from jaxcil.encoders import files
 from jaxcil.errors import JaxcilError
 from jaxcil.experiments import benchmarks, inputs, loop, published
@@ -120,19 +118,12 @@ def test_names_subsets_and_templates():
         BENCHMARKS["cars"].names(["0", "1"])
 
 
-def test_the_scenes_of_tfds_merge_into_the_papers_300(monkeypatch):
-    tfds = pytest.importorskip("tensorflow_datasets")
-    labels = (Path(tfds.__file__).parent / "image_classification/sun397_labels.txt").read_text().split()
-    source = Dataset(Split([Example("", label, b"", None) for label in labels], labels), None)
-    monkeypatch.setattr(benchmarks, "open_source", lambda name: source)
-    classes = BENCHMARKS["sun397"].open("tfds:sun397").train.classes
-    assert (len(classes), classes[0], classes[8], classes[-1]) == (300, "abbey", "apartment_building", "ski_slope")
-
-
 def test_missing_and_wrong_data_say_where_to_get_it(tmp_path, monkeypatch):
     monkeypatch.setenv("JAXCIL_DATA", str(tmp_path))
     with pytest.raises(JaxcilError, match=r"no data set in .*cars.*LAMDA.*unpack it as cars"):
         inputs.open_inputs(Experiment(benchmark="cars"))
+    with pytest.raises(JaxcilError, match=r"no data set in .*sun.*LAMDA"):
+        BENCHMARKS["sun397"].locate()
     assert BENCHMARKS["food101"].locate() == "tfds:food101"
     with pytest.raises(JaxcilError, match="has 6 classes, not 100"):
         inputs.open_inputs(Experiment(benchmark="cars", data=str(tiny.write_colours(tmp_path / "colours", 1, 1))))

@@ -1,0 +1,48 @@
+"""The words in the names of folders and columns, and class names that are too much alike."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+from jaxcil.errors import JaxcilError
+
+
+def words(name: str) -> list[str]:
+    """`seg_train2` and `SegTrain 2` both give seg, train and 2."""
+    return re.findall(r"[^\W\d_]+|\d+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def squeezed(name: str) -> str:
+    """`File Name` and `file_name` both give filename."""
+    return "".join(words(name))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def require_distinct(names: Iterable[str], known: Iterable[str] = ()) -> None:
+    """Refuse class names that differ only in case, spacing or Unicode form, from each other or from `known` ones.
+
+    Single letters may differ in case, as in an alphabet. A name that is itself known always passes.
+    """
+    known = set(known)
+    seen = {_plain(name): name for name in sorted(known)}
+    for name in names:
+        if name not in known and (other := seen.setdefault(_plain(name), name)) != name:
+            first, second = (ascii(each) if _may_mislead(name, other) else repr(each) for each in (other, name))
+            owner = "The model's class" if other in known else "The class"
+            raise JaxcilError(
+                f"{owner} {first} and the class {second} differ only in case, spacing or Unicode form. "
+                "Spell them alike if they are one class, and more differently if they are two."
+            )
+
+
+def _plain(name: str) -> str:
+    visible = "".join(each for each in unicodedata.normalize("NFKC", name) if unicodedata.category(each) != "Cf")
+    text = " ".join(visible.replace("_", " ").split()) or name
+    return text if len(text) == 1 else text.casefold()
+
+
+def _may_mislead(*names: str) -> bool:
+    return any(unicodedata.normalize("NFKC", name) != name for name in names)

@@ -1,0 +1,73 @@
+"""CSV, TSV, JSON Lines and plain Parquet files, as rows of text."""
+
+import csv
+import io
+import itertools
+import json
+import statistics
+from typing import Any, NamedTuple
+
+from jaxcil.data.kinds import content_of
+from jaxcil.data.tree import File
+from jaxcil.errors import JaxcilError
+
+SUFFIXES = frozenset({".csv", ".tsv", ".jsonl", ".ndjson", ".parquet"})
+MAX_BYTES = 2**30
+UNDECODED = "\N{REPLACEMENT CHARACTER}"
+
+
+class Grid(NamedTuple):
+    rows: list[list[str]]  # Cells are stripped, and empty rows dropped.
+    header: list[str] | None = None  # Unless it is somewhere among the rows, or missing.
+
+
+def read_grid(file: File, limit: int | None = None) -> Grid:
+    """A table, or its first `limit` rows. Bytes that are not Unicode become UNDECODED, and matter only if used."""
+    if file.suffix == ".parquet":
+        from jaxcil.data.parquet import plain_rows  # Other sources should not wait for pyarrow.
+
+        return _from_records(plain_rows(file, limit))
+    content = content_of(file, MAX_BYTES + 1 if limit is None else 2**20)
+    if len(content) > MAX_BYTES:
+        raise JaxcilError(f"{file.path} is larger than {MAX_BYTES >> 30} GB. Keep only its paths and labels.")
+    text = content.decode(json.detect_encoding(content), errors="replace")
+    if limit is not None and len(content) == 2**20:
+        text = text.rpartition("\n")[0]
+    if file.suffix in (".jsonl", ".ndjson"):
+        lines = itertools.islice(enumerate(io.StringIO(text, newline=None), start=1), limit)
+        return _from_records([_record(line, number, file) for number, line in lines if line.strip()])
+    reader = _reader(text, max(",\t;|", key=lambda delimiter: _width(text, delimiter)), strict=limit is None)
+    try:
+        rows = [[cell.strip() for cell in row] for row in itertools.islice(reader, limit)]
+    except csv.Error as error:
+        raise JaxcilError(f"Line {reader.line_num} of {file.path} is not CSV ({error}). Check its quotes.") from None
+    return Grid(list(filter(any, rows)))
+
+
+def _reader(text: str, delimiter: str, *, strict: bool = False) -> Any:
+    return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+
+def _width(text: str, delimiter: str) -> tuple[bool, int, int]:
+    """How well a delimiter cuts the first rows: into several cells, as many rows alike as can be, and finely."""
+    widths = [len(row) for row in _reader(text[:20_000], delimiter) if row] or [0]
+    usual = statistics.mode(widths)
+    return usual > 1, widths.count(usual), usual
+
+
+def _record(line: str, number: int, file: File) -> dict[str, Any]:
+    try:
+        record = json.loads(line)
+    except ValueError, RecursionError:
+        record = None
+    if not isinstance(record, dict):
+        raise JaxcilError(f"Line {number} of {file.path} is not a JSON object. Write one whole object on each line.")
+    return record
+
+
+def _from_records(records: list[dict[str, Any]]) -> Grid:
+    header = list(dict.fromkeys(key for record in records for key in record))
+    if len(header) > 10_000:  # Keys that are data would make every row as long as the table.
+        return Grid([], [])
+    rows = [["" if (cell := record.get(key)) is None else str(cell).strip() for key in header] for record in records]
+    return Grid(list(filter(any, rows)), header)
