@@ -2,7 +2,6 @@
 
 import collections
 import functools
-import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
@@ -11,7 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxcil import devices, hosts, methods, reconcile, saving
+from jaxcil import concurrency, devices, editing, hosts, identity, methods, saving
 from jaxcil.data import Example, given
 from jaxcil.data.examples import class_name
 from jaxcil.data.screening import OnUnreadable, screened
@@ -22,13 +21,16 @@ from jaxcil.methods.base import Workload
 from jaxcil.methods.context import Context
 from jaxcil.outcomes import Candidate, Change, Evaluation, Prediction
 from jaxcil.progress import Progress, silent
+from jaxcil.retired import is_retired
 from jaxcil.settings import Seed, Settings
 from jaxcil.store.features import FeatureCache
 
 Source = str | os.PathLike[str]
 Images = Any  # Paths, Pillow images or uint8 arrays: one, or any number.
 
-_CHUNK = 256  # Predictions stream this many images at a time.
+_FIRST_CHUNK = 4
+_CPU_CHUNK, _ACCELERATOR_CHUNK = 256, 1024  # The most images that are classified at a time.
+_BYTES_PER_IMAGE = 250_000  # A chunk of larger frames in memory is cut short.
 
 
 class _Options(Settings):
@@ -40,6 +42,8 @@ class Classifier:
 
     An unreadable image stops any method before it changes anything, unless `on_unreadable` is given: that
     is called with a message for each such image, and the rest go ahead.
+
+    Threads may share a model. Changes take turns, and each takes effect at once as it ends, or not at all.
     """
 
     def __init__(self, method: str = methods.DEFAULT, *, seed: int = 1993, **settings: Any) -> None:
@@ -51,6 +55,7 @@ class Classifier:
         self._learner = Learner(methods.create(method, settings))
         self._unread: Callable[[], Learner] | None = None  # What only learning needs stays on disk until then.
         self._history = saving.History()
+        self._changing, self._reading = concurrency.Lock(), concurrency.Lock()
 
     @property
     def method(self) -> methods.Method[Any]:
@@ -59,7 +64,7 @@ class Classifier:
     @property
     def classes(self) -> dict[str, int]:
         """Name to image count, in the order of the score columns."""
-        return dict(self._learner.classes)
+        return _active_classes(self._learner)
 
     @property
     def tasks(self) -> int:
@@ -67,7 +72,7 @@ class Classifier:
 
     @property
     def state(self) -> Any:
-        return self._whole().state
+        return self._whole().active.state
 
     def learn(
         self,
@@ -81,57 +86,50 @@ class Classifier:
 
         Only what is new is learned, and an image that now has another label is relabelled.
         """
-        examples, before, base = given.labelled(images, labels), self._whole(), self.context()
+        base, examples = self.context(), given.labelled(images, labels)
         readable = {class_name(key): str(name) for key, name in (names or {}).items()}
-        if readable and not readable.keys() & {*before.classes, *(example.label for example in examples)}:
+        if readable and not readable.keys() & {*self.classes, *(example.label for example in examples)}:
             raise UsageError(f"None of the names belongs to a class: they are for {some(list(readable))}.")
-        reconcile.report_shared([example for example in examples if not example.fault])
-
-        def work(examples: Sequence[Example]) -> tuple[Learner, Change]:
-            additions, removals, new, moved = reconcile.to_learn(before, examples)
-            if additions:
-                classes = len({*before.classes, *(example.label for example in additions)})
-                count = len(additions)
-                self.check(Workload(0 if before.tasks else count, images=count, classes=classes, largest_task=count))
-            elif not before.tasks:
-                raise JaxcilError("None of the images can be read, so there is nothing to learn.")
-            before.require_reversible(removals, base, "relabel")
-            after = before.rename(readable, base)
-            after = (after.learn(additions, base) if additions else after).forget(removals, base)
-            return after, Change(new, moved, known=len({example.digest for example in examples}) - new - moved)
-
-        self._become(*screened(work, examples, on_unreadable))
+        with self._changing:
+            work = functools.partial(editing.learn, self._whole(), names=readable, base=base, check=self.check)
+            self._become(*screened(work, examples, on_unreadable))
         return self
 
     def learn_task(self, examples: Sequence[Example], base: Context, names: Mapping[str, str] | None = None) -> None:
-        """Learn examples exactly as they are, duplicates included, as an experiment does."""
-        self._become(self._whole().rename(names or {}, base).learn(examples, base), Change(learned=len(examples)))
+        """Learn examples exactly as they are, duplicates included, as an experiment does.
 
-    def forget(self, images: Source | Images, labels: Iterable[object] | None = None) -> Self:
-        """Remove images exactly, as if they had never been learned. A class with no images left is gone."""
-        before, base = _learned(self._whole()), self.context()
-        examples = given.to_forget(images, labels)
+        The head is updated in place, to save memory, so nothing else may use the model meanwhile.
+        """
+        with self._changing:
+            self._become(self._whole().rename({}, names or {}, base).learn(examples, base), Change(len(examples)))
 
-        def work(examples: Sequence[Example]) -> tuple[Learner, Change]:
-            removals = reconcile.to_forget(before, examples)
-            before.require_reversible(removals, base, "forget")
-            return before.forget(removals, base), Change(forgotten=len({each.example.digest for each in removals}))
-
-        self._become(*screened(work, examples, None))
+    def forget(
+        self,
+        images: Source | Images,
+        labels: Iterable[object] | None = None,
+        *,
+        on_unreadable: OnUnreadable | None = None,
+    ) -> Self:
+        """Erase images from the model and the feature cache. A class with no images left is gone, with its name."""
+        with self._changing:
+            before, base = _learned(self._whole()), self._context(FeatureCache(writes=False))
+            self._become(*editing.forget(before, given.to_forget(images, labels), base, on_unreadable))
         return self
 
     def retire(self, *classes: object) -> Self:
-        """Never predict these classes again. Their images' effect on the others stays until they are forgotten."""
-        before, retired = _learned(self._whole()), {class_name(name) for name in classes}
-        if unknown := sorted(retired - before.classes.keys()):
-            raise UsageError(f"The model has no class {unknown[0]!r}. {suggest(unknown[0], before.classes)}")
-        self._become(before.keep_classes(np.array([name not in retired for name in before.classes])), Change())
+        """Stop predicting these classes, until they are learned again. Their images stay until they are forgotten."""
+        with self._changing:
+            before, retired = _learned(self._whole()), sorted({class_name(name) for name in classes})
+            if unknown := [name for name in retired if name not in self.classes]:
+                raise UsageError(f"The model has no class {unknown[0]!r}. {suggest(unknown[0], self.classes)}")
+            self._become(editing.retire(before, retired), Change())
         return self
 
     def predict(self, images: Images, top: int = 5, *, on_unreadable: OnUnreadable | None = None) -> list[Prediction]:
         """A prediction for each image, in order. A folder stands for all the images under it."""
         faults: list[str] = []
-        predictions = list(self.stream(images, top, on_unreadable=on_unreadable or faults.append))
+        learner = self._learner  # One model answers for all the images, whatever another thread learns meanwhile.
+        predictions = list(self._stream(lambda: learner, images, top, on_unreadable or faults.append, ramp=False))
         if faults:
             raise UnreadableError(*faults)
         return predictions
@@ -140,19 +138,11 @@ class Classifier:
         self, images: Images, top: int = 5, *, on_unreadable: OnUnreadable | None = None
     ) -> Iterator[Prediction]:
         """As `predict`, for any number of images in constant memory. No feature is written to disk."""
-        _learned(self._learner)
-        if top < 1:
-            raise UsageError(f"top must be at least 1, not {top}.")
-        for chunk in itertools.batched(given.stream(images), _CHUNK, strict=False):
-            base = Context(self.checkpoints, FeatureCache(on_disk=False), self.seed, singly=len(chunk) == 1)
-            yield from screened(functools.partial(self._predict, top=top, base=base), chunk, on_unreadable)
+        return self._stream(lambda: self._learner, images, top, on_unreadable, ramp=True)
 
     def scores(self, images: Images, base: Context | None = None) -> Float[np.ndarray, "images classes"]:
         """The method's own scores, with a column for each of `classes`."""
-        learner, examples = _learned(self._learner), given.from_memory(images)
-        if not examples:
-            return np.zeros((0, len(learner.classes)), np.float32)
-        return self.method.scores(learner.state, examples, learner.context(base or self.context()))
+        return _scores(_learned(self._learner), given.from_memory(images), base or self.context())
 
     def evaluate(
         self,
@@ -162,7 +152,8 @@ class Classifier:
         on_unreadable: OnUnreadable | None = None,
     ) -> Evaluation:
         """Score a source's test split (all of it, if it has no splits), or images with their labels."""
-        classes, base = _learned(self._learner).classes, self.context()
+        learner, base = _learned(self._whole()), self.context()
+        classes, known = _active_classes(learner), learner.ledger.rows_by_digest()
         examples = given.labelled(images, labels, test=True)
         unknown = dict(collections.Counter(example.label for example in examples if example.label not in classes))
 
@@ -170,7 +161,11 @@ class Classifier:
             if not examples:
                 others = f", only of {some(list(unknown))}" if unknown else ""
                 raise JaxcilError(f"There are no readable images of the model's classes{others}.")
-            return Evaluation.of([example.label for example in examples], self._predict(examples, 1, base), unknown)
+            observer, encode = identity.Observer(), functools.partial(learner.features, base=base)
+            predictions = _predict(learner, observer.watching(examples), 1, base)
+            identified = identity.identify(learner.ledger, examples, base, encode, observer).examples
+            learned = sum(example.digest in known for example in identified)
+            return Evaluation.of([example.label for example in examples], predictions, unknown, learned)
 
         return screened(work, [example for example in examples if example.label in classes], on_unreadable)
 
@@ -183,12 +178,14 @@ class Classifier:
 
     def saver(self, path: Source, *, keep: int = 1, overwrite: bool = False) -> Callable[[], None]:
         """Copy the model as it is now, and return the rest of `save`, which may run on another thread."""
-        learner = _learned(self._whole())
-        return self._history.saver(path, learner, self.seed, self.checkpoints, keep=keep, overwrite=overwrite)
+        with self._changing:
+            learner = _learned(self._whole())
+            return self._history.saver(path, learner, self.seed, self.checkpoints, keep=keep, overwrite=overwrite)
 
     @classmethod
     def load(cls, path: Source, *, checkpoints: Mapping[str, str] | None = None) -> Self:
         """Open a saved model. `checkpoints` maps the names it recorded to where those weights are now."""
+        concurrency.require_unforked()
         loaded = saving.load(path, checkpoints)
         model = cls(loaded.learner.method.name, seed=loaded.seed, **loaded.learner.method.model_dump())
         model._learner, model._unread = loaded.learner, loaded.complete
@@ -197,32 +194,79 @@ class Classifier:
 
     def check(self, workload: Workload) -> None:
         """Refuse now, before any work, a job that cannot run or would not fit in memory."""
-        devices.require_memory(self.method.prepare(workload, self.context()))
+        held = sum(leaf.nbytes for leaf in jax.tree.leaves(self._learner.state) if isinstance(leaf, jax.Array))
+        copy = devices.Need("the model that answers meanwhile", held, "start a model with a lower `width`")
+        devices.require_memory([*self.method.prepare(workload, self.context()), *([copy] if held else [])])
 
     def context(self) -> Context:
         """Surroundings for one job. The features that it computes stay in memory as long as it does."""
-        return Context(self.checkpoints, FeatureCache(), self.seed, progress=self.progress)
+        return self._context(FeatureCache())
 
-    def _predict(self, examples: Sequence[Example], top: int, base: Context) -> list[Prediction]:
-        names, scores = list(self._learner.classes), self.scores(examples, base)
-        predictions = []
-        for example, row, confidences in zip(examples, scores, self.method.confidences(scores), strict=True):
-            best = [Candidate(names[at], float(confidences[at])) for at in np.argsort(-row, kind="stable")[:top]]
-            predictions.append(Prediction(example.name, *best[0], best))
-        return predictions
+    def _context(self, cache: FeatureCache) -> Context:
+        concurrency.require_unforked()
+        return Context(self.checkpoints, cache, self.seed, progress=self.progress)
+
+    def _stream(
+        self, current: Callable[[], Learner], images: Images, top: int, on_unreadable: OnUnreadable | None, ramp: bool
+    ) -> Iterator[Prediction]:
+        concurrency.require_unforked()
+        _learned(current())
+        if top < 1:
+            raise UsageError(f"top must be at least 1, not {top}.")
+        most = _CPU_CHUNK if devices.on_cpu() else _ACCELERATOR_CHUNK
+        for number, chunk in enumerate(_chunks(given.stream(images), _FIRST_CHUNK if ramp else most, most)):
+            singly = number == 0 and len(chunk) == 1  # Later on, the code for whole batches is already compiled.
+            base = Context(self.checkpoints, FeatureCache(reads=False, writes=False), self.seed, singly=singly)
+            yield from screened(functools.partial(_predict, current(), top=top, base=base), chunk, on_unreadable)
+            chunk.clear()  # Its frames go before the next ones come.
 
     def _become(self, after: Learner, change: Change) -> None:
-        before, self._learner = self._learner, after
-        self.change = change._replace(
-            new_classes=[name for name in after.classes if name not in before.classes],
-            removed_classes=[name for name in before.classes if name not in after.classes],
-            renamed=after.names != before.names,
+        before, classes = self._learner, self.classes
+        change = change._replace(
+            new_classes=[name for name in _active_classes(after) if name not in classes],
+            removed_classes=[name for name in classes if name not in after.classes],
+            renamed=not after.names.items() <= before.names.items(),
         )
+        self._learner, self.change = after, change
 
     def _whole(self) -> Learner:
-        if self._unread:
-            self._learner, self._unread = self._unread(), None
+        with self._reading:
+            if self._unread:
+                self._learner, self._unread = self._unread(), None
         return _intact(self._learner)
+
+
+def _chunks(examples: Iterable[Example], size: int, most: int) -> Iterator[list[Example]]:
+    """Lists that double in length up to `most`, so that the first answers come early and the later ones cheaply."""
+    chunk: list[Example] = []
+    held = 0
+    for example in examples:
+        chunk.append(example)
+        held += getattr(example, "held_bytes", 0)
+        if len(chunk) == size or (len(chunk) % _FIRST_CHUNK == 0 and held > most * _BYTES_PER_IMAGE):
+            yield chunk
+            chunk, held, size = [], 0, min(2 * size, most)
+    if chunk:
+        yield chunk
+
+
+def _scores(learner: Learner, examples: Sequence[Example], base: Context) -> np.ndarray:
+    if not examples:
+        return np.zeros((0, len(_active_classes(learner))), np.float32)
+    return learner.method.scores(learner.active.state, examples, learner.active.context(base))
+
+
+def _predict(learner: Learner, examples: Sequence[Example], top: int, base: Context) -> list[Prediction]:
+    names, scores = list(_active_classes(learner)), _scores(learner, examples, base)
+    predictions = []
+    for example, row, confidences in zip(examples, scores, learner.method.confidences(scores), strict=True):
+        best = [Candidate(names[at], float(confidences[at])) for at in np.argsort(-row, kind="stable")[:top]]
+        predictions.append(Prediction(example.name, *best[0], best))
+    return predictions
+
+
+def _active_classes(learner: Learner) -> dict[str, int]:
+    return {name: count for name, count in learner.classes.items() if not is_retired(name)}
 
 
 def _learned(learner: Learner) -> Learner:

@@ -1,12 +1,32 @@
 """The folder for what can be computed again."""
 
+import errno
 import os
 from pathlib import Path
 
 import platformdirs
 
+from jaxcil.errors import JaxcilError
+
+
+class CacheFolderError(JaxcilError, OSError):
+    """The cache folder cannot be made or written to."""
+
+
+def cache_location() -> Path:
+    """Where the cache folder is, or would be."""
+    return Path(os.environ.get("JAXCIL_CACHE") or platformdirs.user_cache_path("jaxcil")).expanduser()
+
 
 def cache_folder() -> Path:
-    folder = Path(os.environ.get("JAXCIL_CACHE") or platformdirs.user_cache_path("jaxcil"))
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # Features say something about private images.
+    """The cache folder, ready to be written to."""
+    folder = cache_location()
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # Features say something about private images.
+        if not os.access(folder, os.W_OK | os.X_OK):
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+    except OSError as error:
+        raise CacheFolderError(
+            f"Cannot use {folder} as the cache ({error.strerror}). Set JAXCIL_CACHE to a folder that you can write to."
+        ) from None
     return folder

@@ -35,9 +35,12 @@ class Evaluation(NamedTuple):
     counts: dict[str, int]  # Test images per class.
     confusions: list[Confusion]  # The commonest first.
     unknown: dict[str, int]  # Images that were left out, because the model lacks their class.
+    learned: int = 0  # How many of `images` the model has learned. They flatter its accuracy.
 
     @classmethod
-    def of(cls, labels: Sequence[str], predictions: Sequence[Prediction], unknown: dict[str, int]) -> Self:
+    def of(
+        cls, labels: Sequence[str], predictions: Sequence[Prediction], unknown: dict[str, int], learned: int = 0
+    ) -> Self:
         pairs = collections.Counter(zip(labels, (prediction.label for prediction in predictions), strict=True))
         counts = dict(sorted(collections.Counter(labels).items()))
         right = np.array([label == prediction.label for label, prediction in zip(labels, predictions, strict=True)])
@@ -51,6 +54,7 @@ class Evaluation(NamedTuple):
             counts=counts,
             confusions=[Confusion(*pair, count) for pair, count in pairs.most_common() if pair[0] != pair[1]],
             unknown=unknown,
+            learned=learned,
         )
 
 
@@ -63,7 +67,8 @@ class Change(NamedTuple):
     forgotten: int = 0
     new_classes: Sequence[str] = ()
     removed_classes: Sequence[str] = ()
-    renamed: bool = False
+    renamed: bool = False  # Whether readable names were stored.
+    earlier: int = 0  # Of the forgotten images, those that an earlier call brought than the last of them.
 
     @property
     def happened(self) -> bool:

@@ -2,12 +2,14 @@
 
 import collections
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from jaxcil.data import Example
 from jaxcil.errors import JaxcilError, some
 from jaxcil.learner import Learner, Removal
+from jaxcil.outcomes import Change
+from jaxcil.retired import is_retired, pseudonym
 
 _log = logging.getLogger(__name__)
 
@@ -15,21 +17,47 @@ _log = logging.getLogger(__name__)
 class Difference(NamedTuple):
     additions: list[Example]
     removals: list[Removal]  # Labels that an image has lost.
-    new_images: int
-    moved_images: int
 
 
-def to_learn(learner: Learner, examples: Sequence[Example]) -> Difference:
+def count(learner: Learner, examples: Sequence[Example]) -> Change:
+    """How many of the images are new, have other labels than they had, or neither."""
+    known, new, moved = learner.ledger.rows_by_digest(), 0, 0
+    for digest, copies in (groups := _by_content(examples)).items():
+        learned = {label for row in known.get(digest, []) if (label := learner.label(row)) and not is_retired(label)}
+        new += not learned
+        moved += bool(learned) and learned != copies.keys()
+    return Change(new, moved, known=len(groups) - new - moved)
+
+
+def to_rename(learner: Learner, examples: Sequence[Example]) -> dict[str, str]:
+    """New labels for whole classes: retired ones that return, and those whose every image is given under another."""
+    given, labels = _by_content(examples), {example.label for example in examples}
+    returning = {pseudonym(label): label for label in labels if pseudonym(label) in learner.classes}
+    shared: dict[str, set[str]] = {}  # For each class, the labels that all its images are given under.
+    for digest, rows in learner.ledger.rows_by_digest().items():
+        for name in filter(None, map(learner.label, rows)):
+            shared[name] = set(given.get(digest, ())) & shared.get(name, labels)
+    current = {name: returning.get(name, name) for name in learner.classes}
+    leaving = [name for name in current if shared.get(name) and current[name] not in shared[name]]
+    while True:  # A class can take only a label that is free, and one that finds none keeps its own from the others.
+        taken, moves = {current[name] for name in current.keys() - leaving}, {}
+        for name in leaving:
+            if free := shared[name] - taken:
+                moves[name] = min(free)
+                taken.add(moves[name])
+        if len(moves) == len(leaving):
+            return returning | moves
+        leaving = list(moves)
+
+
+def to_learn(learner: Learner, examples: Sequence[Example], renamed: Mapping[str, str]) -> Difference:
     """What it takes for each given image to be learned once under each of its given labels, and no others."""
-    known, additions, removals, new, moved = learner.ledger.rows_by_digest(), [], [], 0, 0
+    known, additions, removals = learner.ledger.rows_by_digest(), [], []
     for digest, copies in _by_content(examples).items():
-        rows = known.get(digest, [])
-        learned = {learner.label(row) for row in rows}
-        additions += [example for label, example in copies.items() if label not in learned]
-        removals += [Removal(row, next(iter(copies.values()))) for row in rows if learner.label(row) not in copies]
-        new += not any(learned)
-        moved += any(learned) and learned != copies.keys()
-    return Difference(additions, removals, new, moved)
+        learned = {row: renamed.get(learner.label(row), learner.label(row)) for row in known.get(digest, [])}
+        additions += [example for label, example in copies.items() if label not in learned.values()]
+        removals += [Removal(row, next(iter(copies.values()))) for row in learned if learned[row] not in copies]
+    return Difference(additions, removals)
 
 
 def report_shared(examples: Sequence[Example]) -> None:
@@ -48,7 +76,8 @@ def to_forget(learner: Learner, examples: Sequence[Example]) -> list[Removal]:
         )
     removals = []
     for digest, copies in groups.items():
-        rows = [row for row in known[digest] if learner.label(row) and learner.label(row) in copies] or known[digest]
+        labels = {name for label in copies if label for name in (label, pseudonym(label))}
+        rows = [row for row in known[digest] if learner.label(row) in labels] or known[digest]
         removals += [Removal(row, next(iter(copies.values()))) for row in rows]
     return removals
 

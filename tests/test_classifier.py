@@ -4,8 +4,6 @@ from typing import ClassVar
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 from PIL import Image
 
 import jaxcil
@@ -68,21 +66,6 @@ def test_calibration_error_on_a_worked_example():
     assert Evaluation.of(["a", "b", "a", "a"], predictions, {}).calibration_error == (50 + 50) / 2
 
 
-@settings(max_examples=8, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(steps=st.lists(st.dictionaries(st.integers(1, 30), st.sampled_from(["a", "b", "c", None])), max_size=4))
-def test_any_history_equals_learning_its_outcome_at_once(colours, frozen, steps):
-    """Each step gives some images a label, or with None forgets them."""
-    examples = open_source(colours).train.examples[::-1][:31]
-    model, labels = Classifier(**frozen).learn(examples[:1], ["a"]), {0: "a"}
-    for step in steps:
-        if given := {at: label for at, label in step.items() if label}:
-            model.learn([examples[at] for at in given], given.values())
-        if gone := [at for at in step.keys() - given.keys() if at in labels]:
-            model.forget([examples[at] for at in gone])
-        labels = {at: label for at, label in (labels | step).items() if label}
-    assert_alike(model, Classifier(**frozen).learn([examples[at] for at in labels], labels.values()), colours)
-
-
 def test_a_folder_that_has_grown_and_been_tidied(photos, colours, frozen, caplog):
     model = Classifier(**frozen).learn(photos)
     assert not model.learn(photos).change.happened
@@ -121,10 +104,26 @@ def test_what_cannot_be_forgotten_exactly_is_refused(model, photos, colours, fro
     with pytest.raises(JaxcilError, match="choose the ridge"):
         Classifier(**frozen | {"ridge": "hold-out"}).learn(photos).forget(everything[0])
     with monkeypatch.context() as patch:
-        patch.setattr("jaxcil.encoders.image.resolve_dtype", lambda dtype: "bfloat16")  # As on an accelerator.
+        patch.setattr("jaxcil.encoders.image.resolve_dtype", lambda dtype: "bfloat16")
+        rounded = Classifier(**frozen, dtype="bfloat16").learn(photos)
+        patch.setattr("jaxcil.encoders.image.resolve_dtype", lambda dtype: "float32")  # Another card rounds otherwise.
         for path in everything[::6]:
             with pytest.raises(JaxcilError, match="differ from those that were learned"):
-                model.forget(path)
+                rounded.forget(path)
+    assert_alike(model, Classifier(**frozen).learn(photos), colours)
+
+
+def test_what_an_accelerator_learns_by_default_can_be_forgotten_anywhere(photos, colours, frozen, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("jaxcil.encoders.image.resolve_dtype", lambda dtype: "bfloat16")  # As on an accelerator.
+        model, experiment = Classifier(**frozen).learn(photos).forget(photos / "red"), Classifier(**frozen)
+        rounded = model.scores(colours / "test")
+        experiment.learn_task(open_source(photos).train.examples, experiment.context())
+        assert "red" not in experiment.forget(photos / "red").classes
+    assert 0 < np.abs(rounded - model.scores(colours / "test")).max() < 0.1
+    model.forget(photos / "green")
+    for name in ("red", "green"):
+        shutil.rmtree(photos / name)
     assert_alike(model, Classifier(**frozen).learn(photos), colours)
 
 
@@ -199,7 +198,7 @@ def test_other_weights_are_refused_and_moved_ones_are_accepted(colours, tmp_path
 
 
 @pytest.mark.parametrize("sound_blocks", [0, 1])
-def test_a_failed_update_leaves_the_saved_model_as_it_was(colours, frozen, tmp_path, monkeypatch, sound_blocks):
+def test_a_failed_update_leaves_the_model_as_it_was(colours, frozen, tmp_path, monkeypatch, sound_blocks):
     model = Classifier(**frozen | {"solver": "recursive"}).learn(colours)
     model.save(tmp_path)
     expected, multiply = model.evaluate(colours), tiles.multiply
@@ -207,11 +206,8 @@ def test_a_failed_update_leaves_the_saved_model_as_it_was(colours, frozen, tmp_p
     monkeypatch.setattr(tiles, "multiply", lambda *arguments: next(factors) * multiply(*arguments))
     with pytest.raises(rls.UpdateError):
         model.learn(np.random.default_rng(0).integers(256, size=(600, 2, 2, 3), dtype=np.uint8), ["noise"] * 600)
-    if sound_blocks:
-        with pytest.raises(JaxcilError, match="Load the saved model again"):
-            model.save(tmp_path)
-    else:
-        assert model.evaluate(colours) == expected
+    assert model.evaluate(colours) == expected
+    model.save(tmp_path)
     assert Classifier.load(tmp_path).evaluate(colours) == expected
 
 

@@ -35,6 +35,12 @@ def evaluate(
     if result.unknown:
         count, classes = sum(result.unknown.values()), some(list(result.unknown))
         terminal.say(f"Left out {count} images of classes that the model has not learned: {classes}.", "yellow")
+    if result.learned:
+        terminal.say(
+            f"The model has learned {result.learned} of these {result.images} images, "
+            "so its accuracy on new ones may be lower.",
+            "yellow",
+        )
     if as_json:
         print(json.dumps(result._asdict() | {"confusions": [confusion._asdict() for confusion in result.confusions]}))
     else:

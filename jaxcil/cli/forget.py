@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from jaxcil.cli.options import Model, Weights, editing
+from jaxcil.cli.options import Model, SkipUnreadable, Weights, editing, unreadable_policy
 from jaxcil.errors import UsageError
 
 
@@ -17,13 +17,14 @@ def forget(
         list[str] | None,
         Option("--class", metavar="NAME", help="Retire a class whose images are gone. May be repeated."),
     ] = None,
+    skip_unreadable: SkipUnreadable = False,
     weights: Weights = None,
 ) -> None:
-    """Remove images from a model exactly, as if it had never learned them."""
+    """Erase images from a model and from the feature cache, whichever call learned them."""
     if bool(source) == bool(classes):
         raise UsageError("Give either the images to forget or --class NAME.")
-    with editing(path, weights) as model:
+    with unreadable_policy(skip_unreadable) as on_unreadable, editing(path, weights) as model:
         if source:
-            model.forget(source)
+            model.forget(source, on_unreadable=on_unreadable)
         else:
             model.retire(*classes or [])

@@ -85,6 +85,7 @@ def show_change(change: "Change", classes: Mapping[str, int]) -> None:
         "Relabelled {}.": change.relabelled and _images(change.relabelled),
         "Already knew {}.": change.known and _images(change.known),
         "Forgot {}.": change.forgotten and _images(change.forgotten),
+        "{} of them came from earlier calls of learn than the rest.": change.earlier,
         "New classes: {}.": some(change.new_classes),
         "Removed classes: {}.": some(change.removed_classes),
         "Stored the names.": change.renamed,

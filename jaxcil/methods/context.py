@@ -18,6 +18,8 @@ from jaxcil.progress import Progress, silent
 from jaxcil.store.features import FeatureCache
 from jaxcil.training.loop import Scratch, Watch
 
+TEXTS = b"texts"  # The cache's subject for all sentences, which hold the names of classes.
+
 
 @dataclasses.dataclass(frozen=True)
 class Context:
@@ -33,6 +35,7 @@ class Context:
     scratch: Scratch | None = None
     progress: Progress = silent
     singly: bool = False  # For one prediction, which should not pay for a whole batch.
+    exact: bool = False  # Images are encoded in float32, so that another device or batch gives the same features.
     watch: Watch | None = None
     encoded: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)  # By checkpoint.
 
@@ -47,11 +50,13 @@ class Context:
         return np.array([position.get(example.label, -1) for example in examples])
 
     def features(self, encoder: ImageEncoder, examples: Sequence[Example]) -> Float[np.ndarray, "rows dim"]:
-        digests, encoder = [example.digest for example in examples], dataclasses.replace(encoder, singly=self.singly)
-        return self._cached(encoder, examples, digests, encoder.encode, "Encoding images")
+        encoder = dataclasses.replace(encoder, singly=self.singly, dtype="float32" if self.exact else encoder.dtype)
+        compute = self._computing(encoder, examples, encoder.encode, "Encoding images")
+        return self.cache.fetch(encoder.key, [example.digest for example in examples], compute)
 
     def text_features(self, encoder: TextEncoder, texts: Sequence[str]) -> Float[np.ndarray, "rows dim"]:
-        return self._cached(encoder, texts, [text.encode() for text in texts], encoder.encode, "Encoding names")
+        compute = self._computing(encoder, texts, encoder.encode, "Encoding names")
+        return self.cache.fetch(encoder.key, [text.encode() for text in texts], compute, TEXTS)
 
     def remembered(self, recipe: object, like: Any, compute: Callable[[], Any]) -> Any:
         """A float32 tree shaped `like` another, which is cached as features are. `recipe` is all that it depends on."""
@@ -66,14 +71,13 @@ class Context:
             structure, [part.reshape(leaf.shape) for part, leaf in zip(parts, leaves, strict=True)]
         )
 
-    def _cached[Item](
+    def _computing[Item](
         self,
         encoder: ImageEncoder | TextEncoder,
         items: Sequence[Item],
-        digests: Sequence[bytes],
         encode: Callable[[Sequence[Item]], Iterator[np.ndarray]],
         action: str,
-    ) -> np.ndarray:
+    ) -> Callable[[list[int]], Iterator[np.ndarray]]:
         def compute(positions: list[int]) -> Iterator[np.ndarray]:
             with self.progress(f"{action}: {encoder.checkpoint.name.rpartition('/')[2]}", len(positions)) as advance:
                 for batch in encode([items[position] for position in positions]):
@@ -81,4 +85,4 @@ class Context:
                     self.encoded[encoder.checkpoint.name] += len(batch)
                     yield batch
 
-        return self.cache.fetch(encoder.key, digests, compute)
+        return compute

@@ -7,7 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
 
-RETIRED = -1  # The label of an image whose class is gone, though its row is still in the head.
+RETIRED = -1  # Format 1 dropped a retired class's column, and left its images in the head under this label.
+UNKNOWN_PIXELS = bytes(16)  # Experiments and format 1 record none.
 
 _PRINT_LENGTH = 8
 # Relative to a feature's size: ten times what float32 rounding moves it, and a tenth of what bfloat16 does.
@@ -15,30 +16,58 @@ _PRINT_TOLERANCE = 3e-4
 
 
 class Ledger(NamedTuple):
-    digests: UInt8[np.ndarray, "images 16"]
+    digests: UInt8[np.ndarray, "images 16"]  # Of each image as it was given.
     labels: Int[np.ndarray, " images"]  # Positions in the model's classes.
     tasks: Int[np.ndarray, " images"]  # Counted from 0.
     prints: Float[np.ndarray, "images 8"]
+    pixels: UInt8[np.ndarray, "images 16"]  # The digests of the decoded pictures.
 
     @classmethod
-    def of(cls, digests: Sequence[bytes], labels: np.ndarray, task: int, features: np.ndarray | None) -> Self:
+    def of(
+        cls,
+        digests: Sequence[bytes],
+        labels: np.ndarray,
+        task: int,
+        features: np.ndarray | None,
+        pixels: Mapping[bytes, bytes],
+    ) -> Self:
         prints = np.zeros((len(digests), _PRINT_LENGTH), np.float32) if features is None else _fingerprints(features)
-        joined = np.frombuffer(b"".join(digests), np.uint8).reshape(-1, 16)
-        return cls(joined, labels.astype(np.int32), np.full(len(digests), task, np.int32), prints)
+        pictures = _joined([pixels.get(digest, UNKNOWN_PIXELS) for digest in digests])
+        return cls(_joined(digests), labels.astype(np.int32), np.full(len(digests), task, np.int32), prints, pictures)
 
     @classmethod
     def restore(cls, saved: Mapping[str, np.ndarray]) -> Self:
-        return cls(**saved)
+        return cls(**{"pixels": np.zeros_like(saved["digests"]), **saved})
 
     @classmethod
     def empty(cls) -> Self:
-        return cls.of([], np.zeros(0), 0, None)
+        return cls.of([], np.zeros(0), 0, None, {})
 
     def rows_by_digest(self) -> dict[bytes, list[int]]:
         rows = collections.defaultdict(list)
         for row, digest in enumerate(self.digests):
             rows[digest.tobytes()].append(row)
         return dict(rows)
+
+    def pixels_by_digest(self) -> dict[bytes, bytes]:
+        """For the images whose pixels were recorded."""
+        return {self.digests[row].tobytes(): self.pixels[row].tobytes() for row in np.flatnonzero(self.pixels.any(1))}
+
+    def lacks_pixels(self) -> Bool[np.ndarray, " images"]:
+        """The rows that only their features can tell from a copy with other metadata."""
+        return ~self.pixels.any(axis=1) & self.prints.any(axis=1)
+
+    def digests_by_features(self, features: np.ndarray) -> list[bytes | None]:
+        """For each feature, the digest of an image that lacks pixels and was learned with that feature, if any."""
+        rows = np.flatnonzero(self.lacks_pixels())
+        rows, prints = rows[np.argsort(self.prints[rows, 0])], _fingerprints(features)
+        spans = np.searchsorted(self.prints[rows, 0], prints[:, :1] + [-_PRINT_TOLERANCE, _PRINT_TOLERANCE])
+        found: list[bytes | None] = []
+        for (start, stop), wanted in zip(spans, prints, strict=True):
+            distances = np.abs(self.prints[rows[start:stop]] - wanted).max(axis=1)
+            close = distances.min(initial=np.inf) < _PRINT_TOLERANCE
+            found.append(self.digests[rows[start + distances.argmin()]].tobytes() if close else None)
+        return found
 
     def counts(self, classes: int) -> Int[np.ndarray, " classes"]:
         return np.bincount(self.labels[self.labels != RETIRED], minlength=classes)
@@ -54,9 +83,13 @@ class Ledger(NamedTuple):
         return type(self)(*(np.delete(column, rows, axis=0) for column in self))
 
     def keeping_classes(self, kept: Bool[np.ndarray, " classes"]) -> Self:
-        """Renumber the labels. The images of the other classes are retired."""
+        """Renumber the labels, once the other classes have no images left."""
         positions = np.append(np.where(kept, np.cumsum(kept) - 1, RETIRED), RETIRED)
         return self._replace(labels=positions[self.labels].astype(np.int32))
+
+
+def _joined(digests: Sequence[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(digests), np.uint8).reshape(-1, 16)
 
 
 def _fingerprints(features: np.ndarray) -> np.ndarray:
