@@ -49,8 +49,11 @@ def pad_rows(rows: Any, count: int) -> Any:
 
 
 def keep_compilations() -> None:
-    """Let later processes reuse compiled code, unless the program has chosen a folder for that itself."""
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+    """Let later processes reuse compiled code, unless the program has chosen a folder for that itself.
+
+    Of several hosts only the first would write there, and hosts that differ in what they have cached can hang.
+    """
+    if jax.config.jax_compilation_cache_dir is None and not jax.distributed.is_initialized():  # type: ignore[attr-defined]
         with contextlib.suppress(OSError):  # Prediction must work on a read-only disk.
             jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
             jax.config.update("jax_compilation_cache_max_size", 10**9)
@@ -59,6 +62,17 @@ def keep_compilations() -> None:
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
+
+
+def cuda_generation() -> float:
+    """An NVIDIA card's compute capability, and 0 for any other device."""
+    device = jax.devices()[0]
+    return float(device.compute_capability) if "cuda" in device.client.platform_version.lower() else 0
+
+
+def has_bfloat16() -> bool:
+    """Whether this is an accelerator that multiplies bfloat16, as NVIDIA's do from Ampere on."""
+    return not on_cpu() and not 0 < cuda_generation() < 8
 
 
 def describe() -> dict[str, Any]:
@@ -101,14 +115,16 @@ def free_host_memory() -> int:
 
 
 def device_memory() -> int:
-    return jax.local_devices()[0].memory_stats()["bytes_limit"] * jax.device_count()
+    """Some allocators state no limit, and the host's memory then stands in."""
+    stats = jax.local_devices()[0].memory_stats() or {}
+    return stats.get("bytes_limit", 0) * jax.device_count() or psutil.virtual_memory().total
 
 
 def peak_memory() -> int:
     """The most bytes that this process has held: on its accelerators, or else on the host."""
     if on_cpu():
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return sum(device.memory_stats()["peak_bytes_in_use"] for device in jax.local_devices())
+    return sum((device.memory_stats() or {}).get("peak_bytes_in_use", 0) for device in jax.local_devices())
 
 
 def _put(tree: Tree, sharding: NamedSharding) -> Tree:

@@ -1,6 +1,5 @@
 """A ViT-B/16 with random weights, and the three kinds of work that are done with it."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +10,7 @@ from jaxcil.devices import Tree
 from jaxcil.encoders import additions, pkt
 from jaxcil.encoders.checkpoint import random_weights, to_devices
 from jaxcil.encoders.image import Network, run_network
-from jaxcil.encoders.running import Dtype, resolve_dtype
+from jaxcil.encoders.running import Dtype, for_devices, resolve_dtype
 from jaxcil.encoders.towers import ImageTower
 from jaxcil.encoders.transformer import Shape
 from jaxcil.encoders.views import View
@@ -38,10 +37,12 @@ class Work(NamedTuple):
 
 
 class Model:
-    def __init__(self, image_size: int = 224, dtype: Dtype = "auto", fused: bool = False, shape: Shape = VIT_B) -> None:
-        self.tower = ImageTower(dataclasses.replace(shape, fused=fused), patch_size=16, image_size=image_size)
+    def __init__(self, image_size: int = 224, dtype: Dtype = "auto", fused: bool = True, shape: Shape = VIT_B) -> None:
+        self.dtype = resolve_dtype(dtype)
+        shape = for_devices(shape, self.dtype, "fused" if fused else "plain")
+        self.tower = ImageTower(shape, patch_size=16, image_size=image_size)
         self.view = View(image_size, None, (0.5,) * 3, (0.5,) * 3)
-        self.dtype, self.on_host = resolve_dtype(dtype), random_weights(self.tower)
+        self.on_host = random_weights(self.tower)
         self.weights = to_devices(self.on_host, self.dtype)
 
     def batch(self, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -5,22 +5,24 @@ import functools
 import hashlib
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import jax
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, UInt8
+from PIL import Image
 from pydantic import Field
 
 from jaxcil import devices, hosts
 from jaxcil.data import Example
-from jaxcil.data.batches import ahead
 from jaxcil.devices import Tree
+from jaxcil.encoders import feeding
 from jaxcil.encoders.checkpoint import Checkpoint
-from jaxcil.encoders.running import Dtype, batch_size, resolve_dtype, run_batches
+from jaxcil.encoders.enlarging import enlarged
+from jaxcil.encoders.running import Attention, Dtype, batch_size, for_devices, resolve_dtype, run_batches
 from jaxcil.encoders.towers import ImageTower
 from jaxcil.encoders.transformer import Additions
-from jaxcil.encoders.views import Augmentation, Interpolation, Pixels, PixelScale, Resize, View
+from jaxcil.encoders.views import Augmentation, Cut, Interpolation, Pixels, PixelScale, Resize, View
 from jaxcil.errors import UsageError
 from jaxcil.settings import Settings
 
@@ -40,8 +42,8 @@ class InputSettings(Settings):
     """The first encoder's normalisation: its checkpoint's, none beyond [0, 1], or a data set's statistics."""
     dtype: Dtype = "auto"
     """Precision of the encoders' products. `auto` is float32 on a CPU and bfloat16 elsewhere."""
-    attention: Literal["plain", "fused"] = "plain"
-    """`fused` is cuDNN's kernel, for bfloat16 on an Ampere or later GPU. It has not been run on one."""
+    attention: Attention = "fused"
+    """`fused` takes cuDNN's kernel where there is one: in bfloat16, on an Ampere or later GPU."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,9 +98,10 @@ class ImageEncoder:
         view = view.interpolating(settings.interpolation).scaling(settings.pixel_scale)
         if view.size < tower.patch_size:
             raise UsageError(f"image_size must be at least {tower.patch_size}, the patch size of {checkpoint.name}.")
-        shape = dataclasses.replace(tower.shape, fused=settings.attention == "fused")
+        dtype = resolve_dtype(settings.dtype)
+        shape = for_devices(tower.shape, dtype, settings.attention)
         tower = tower.clone(shape=shape, image_size=view.size, antialias=tower.antialias or settings.smooth_positions)
-        return cls(checkpoint, Network(tower, view), resolve_dtype(settings.dtype))
+        return cls(checkpoint, Network(tower, view), dtype)
 
     @property
     def tower(self) -> ImageTower:
@@ -120,20 +123,26 @@ class ImageEncoder:
     def encode(self, examples: Sequence[Example]) -> Iterator[Float[np.ndarray, "batch dim"]]:
         """The examples' features, a batch at a time."""
         size = jax.device_count() if self.singly else batch_size(self.tower.grid**2)
-        own, blank = hosts.own_rows(size), np.zeros((self.tower.image_size,) * 2 + (3,), np.uint8)
-        rows = range(len(examples))
-        pixels = ahead(lambda row: self.pixels(examples[row]) if own[row % size] else blank, rows, distance=4 * size)
-        forward = functools.partial(run_network, self.network, self.weights, devices.replicate(self.additions))
+        own, side = hosts.own_rows(size), self.tower.image_size
+        jobs = (
+            feeding.Job(example, functools.partial(self._cut, example)) if own[row % size] else None
+            for row, example in enumerate(examples)
+        )
+        weights, additions = self.weights, devices.replicate(self.additions)
         return run_batches(
-            forward, ([np.stack(batch)] for batch in itertools.batched(pixels, size, strict=False)), size
+            lambda images: run_network(self.network, weights, additions, enlarged(images)),
+            ([batch] for batch in feeding.batches(itertools.batched(jobs, size, strict=False), side)),
+            size,
         )
 
     def pixels(self, example: Example) -> Pixels:
-        view = self.network.view
+        return self._cut(example, example.load()).pixels()
+
+    def _cut(self, example: Example, picture: Image.Image) -> Cut:
         if self.draw is None:
-            return view.fixed(example.load())
+            return self.network.view.fixed_cut(picture)
         augmentation, seed = self.draw
-        return view.random(augmentation, example.load(), np.random.default_rng([seed, *example.digest]))
+        return self.network.view.random_cut(augmentation, picture, np.random.default_rng([seed, *example.digest]))
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -1,5 +1,6 @@
 """The matrix products that take nearly all of a transformer's time."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,10 +8,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxcil import devices
+
 
 def product(left: Array, right: Array, dtype: Any) -> Array:
     """A float32 result from operands rounded to `dtype`, and no further, as accelerators otherwise would."""
-    precision = "highest" if dtype == jnp.float32 else None
+    precision = "highest" if jnp.dtype(dtype) == jnp.float32 else None
     return jnp.matmul(left.astype(dtype), right.astype(dtype), precision=precision, preferred_element_type=jnp.float32)
 
 
@@ -30,17 +33,35 @@ def attend(logits: Array, values: Array, dtype: Any) -> Array:
 
 
 def fused_attention(query: Array, key: Array, value: Array) -> Array:
-    """cuDNN's kernel for bfloat16 on a GPU. JAX's stand-in elsewhere is slower than attention written out."""
-    cudnn = jax.default_backend() == "gpu" and query.dtype == jnp.bfloat16
-    with jax.default_matmul_precision("highest" if query.dtype == jnp.float32 else None):
-        heads = jax.nn.dot_product_attention(query, key, value, implementation="cudnn" if cudnn else "xla")
-    return heads.astype(jnp.float32)
+    """cuDNN's kernel, on [batch, tokens, heads, head width], with the batch split over the devices."""
+    rows = jax.P(devices.AXIS)
+    return jax.shard_map(_cudnn, mesh=devices.mesh(), in_specs=rows, out_specs=rows, check_vma=False)(query, key, value)
+
+
+@jax.custom_vjp
+def _cudnn(query: Array, key: Array, value: Array) -> Array:
+    return jax.nn.dot_product_attention(query, key, value, implementation="cudnn")
+
+
+def _cudnn_padded(query: Array, key: Array, value: Array) -> Array:
+    """JAX differentiates the kernel only at even lengths."""
+    padded = (jnp.pad(part, [(0, 0), (0, part.shape[1] % 2), (0, 0), (0, 0)]) for part in (query, key, value))
+    lengths = jnp.full(len(key), key.shape[1]) if key.shape[1] % 2 else None
+    heads = jax.nn.dot_product_attention(*padded, key_value_seq_lengths=lengths, implementation="cudnn")
+    return heads[:, : query.shape[1]]
+
+
+_cudnn.defvjp(functools.partial(jax.vjp, _cudnn_padded), lambda pull_back, slope: pull_back(slope))
 
 
 def linear(layer: Mapping[str, Array], x: Array) -> Array:
-    """Weights are [out, in], as checkpoints store them. Their dtype sets the product's precision."""
-    y = _project(x, layer["weight"])
-    return y + layer["bias"] if "bias" in layer else y
+    """Weights are [out, in], as checkpoints store them.
+
+    A bfloat16 input gives a bfloat16 result. Any other gives float32, at the precision of the weights' dtype.
+    """
+    weight = layer["weight"]
+    y = x @ weight.astype(x.dtype).T if x.dtype == jnp.bfloat16 else _project(x, weight)
+    return y + layer["bias"].astype(y.dtype) if "bias" in layer else y
 
 
 @jax.custom_vjp

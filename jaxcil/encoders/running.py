@@ -1,5 +1,6 @@
 """Feeding a tower batches of one shape, in the precision and size that suit the devices."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal
 
@@ -7,8 +8,11 @@ import jax
 import numpy as np
 
 from jaxcil import devices
+from jaxcil.devices import Tree
+from jaxcil.encoders.transformer import Shape
 
 Dtype = Literal["auto", "float32", "bfloat16"]
+Attention = Literal["fused", "plain"]
 
 # A CPU is fastest while the activations fit its cache. An accelerator needs far more to be busy.
 _CPU_TOKENS = 800
@@ -18,7 +22,16 @@ _ACCELERATOR_TOKENS = 25_600
 def resolve_dtype(dtype: Dtype) -> Dtype:
     if dtype != "auto":
         return dtype
-    return "float32" if devices.on_cpu() else "bfloat16"
+    return "bfloat16" if devices.has_bfloat16() else "float32"
+
+
+def for_devices(shape: Shape, dtype: Dtype, attention: Attention) -> Shape:
+    """An image tower's shape, with the kernels that suit these devices."""
+    if dtype != "bfloat16" or not devices.has_bfloat16():
+        return shape
+    head_width = shape.width // shape.heads
+    cudnn = devices.cuda_generation() >= 8 and head_width % 8 == 0 and head_width <= 128
+    return dataclasses.replace(shape, branch_dtype=dtype, fused=cudnn and attention == "fused")
 
 
 def batch_size(tokens: int) -> int:
@@ -28,7 +41,7 @@ def batch_size(tokens: int) -> int:
 
 
 def run_batches(
-    forward: Callable[..., jax.Array], batches: Iterable[Sequence[np.ndarray]], size: int
+    forward: Callable[..., jax.Array], batches: Iterable[Sequence[Tree]], size: int
 ) -> Iterator[np.ndarray]:
     """Each batch is sent off before the previous result is awaited, so the devices never idle."""
     waiting: list[tuple[jax.Array, int]] = []
@@ -38,8 +51,8 @@ def run_batches(
         return np.asarray(output)[:rows]
 
     for inputs in batches:
-        padded = devices.split([devices.pad_rows(array, size) for array in inputs])
-        waiting.append((forward(*padded), len(inputs[0])))
+        padded = devices.split(jax.tree.map(lambda array: devices.pad_rows(array, size), inputs))
+        waiting.append((forward(*padded), len(jax.tree.leaves(inputs)[0])))
         if len(waiting) > 1:
             yield oldest()
     if waiting:

@@ -31,6 +31,7 @@ Additions = Mapping[str, Any]
 
 ADAPTER_SCALE = 0.1
 ADAPTER_DROPOUT = 0.1
+_FUSED_QUERIES = 32  # cuDNN works on tiles of queries, which fewer would leave empty.
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),
@@ -51,7 +52,8 @@ class Shape:
     qkv_bias: bool = True
     layer_scale: bool = False
     causal: bool = False
-    fused: bool = False  # Whether attention is one kernel.
+    fused: bool = False  # Whether attention is cuDNN's kernel.
+    branch_dtype: str = "float32"  # Of the activations inside attention, MLP and adapter. The stream is float32.
 
 
 class Linear(nn.Module):
@@ -86,7 +88,9 @@ class Attention(nn.Module):
         shape = self.shape
 
         def prepend(kind: str, name: str, x: Tokens) -> Tokens:
-            return jnp.concatenate([additions[kind][name], x], axis=1) if name in additions.get(kind, {}) else x
+            if name not in additions.get(kind, {}):
+                return x
+            return jnp.concatenate([additions[kind][name].astype(x.dtype), x], axis=1)
 
         def project(name: str, x: Tokens) -> Array:
             x = prepend("context", name, x)
@@ -104,11 +108,12 @@ class Attention(nn.Module):
         if visible is not None:
             logits = jnp.where(visible[:, None, None], logits, -jnp.inf)
         self.sow("intermediates", "attention", jax.nn.softmax(logits))
-        if shape.fused:  # Only image towers, which mask nothing. The compiler drops the lines above.
-            heads = fused_attention(*(part.swapaxes(1, 2).astype(dtype) for part in (query, key, value)))
+        if shape.fused and queries.shape[1] >= _FUSED_QUERIES and len(queries) % jax.device_count() == 0:
+            # Only image towers come here, and they mask nothing. The compiler drops the logits.
+            heads = fused_attention(*(part.swapaxes(1, 2) for part in (query, key, value)))
         else:
             heads = attend(logits, value, dtype).swapaxes(1, 2)
-        return Linear(shape.width, name="out")(heads.reshape(queries.shape)), heads
+        return Linear(shape.width, name="out")(heads.reshape(queries.shape).astype(queries.dtype)), heads
 
 
 class Mlp(nn.Module):
@@ -118,8 +123,7 @@ class Mlp(nn.Module):
     def __call__(self, x: Tokens) -> Tokens:
         gates = 2 if self.shape.activation == "swiglu" else 1
         hidden = Linear(gates * self.shape.mlp_width, name="up")(x)
-        # Recomputing the activation for its gradient costs less than keeping its intermediate values.
-        return Linear(self.shape.width, name="down")(jax.checkpoint(ACTIVATIONS[self.shape.activation])(hidden))
+        return Linear(self.shape.width, name="down")(_activate(self.shape.activation, hidden))
 
 
 class Block(nn.Module):
@@ -146,16 +150,18 @@ class Block(nn.Module):
             _, heads, branch = jax.lax.stop_gradient(self._branches(x, {}, None, visible))
             additions = {**additions, "context": additions["context"](heads, branch)}
         x, _, branch = self._branches(x, additions, keep, visible)
-        return x + branch + (_adapt(additions["adapter"], x, dropout) if "adapter" in additions else 0)
+        if "adapter" not in additions:
+            return x + branch
+        return x + branch + _adapt(additions["adapter"], x.astype(self.shape.branch_dtype), dropout)
 
     def _branches(
         self, x: Tokens, additions: Additions, keep: int | None, visible: Mask | None
     ) -> tuple[Tokens, Heads, Tokens]:
         """The stream after attention, the heads' outputs, and the MLP's."""
-        normed = self.attention_norm(x)
+        normed = self.attention_norm(x).astype(self.shape.branch_dtype)
         attended, heads = self.attention(normed[:, :keep], normed, additions, visible)
         x = x[:, :keep] + self.attention_scale * attended
-        return x, heads, self.mlp_scale * self.mlp(self.mlp_norm(x))
+        return x, heads, self.mlp_scale * self.mlp(self.mlp_norm(x).astype(normed.dtype))
 
 
 def run_blocks(
@@ -202,6 +208,11 @@ def _run_block(
 @functools.partial(jax.jit, static_argnums=0)
 def _blank_block(block: Block) -> Any:
     return block.init(jax.random.key(0), jnp.zeros((1, 1, block.shape.width)), {}, None, None, None)["params"]
+
+
+@functools.partial(jax.checkpoint, static_argnums=0)  # Recomputing costs less than keeping the intermediate values.
+def _activate(activation: str, x: Array) -> Array:
+    return ACTIVATIONS[activation](x.astype(jnp.float32)).astype(x.dtype)
 
 
 def _adapt(adapter: Additions, x: Tokens, dropout: PRNGKeyArray | None) -> Tokens:

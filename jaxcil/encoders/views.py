@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, UInt8
 from PIL import Image
 
 Pixels = UInt8[np.ndarray, "side side 3"]
+Box = tuple[int, int, int, int]  # Left, top, right and bottom.
 Resize = Literal["checkpoint", "squash", "crop"]
 Interpolation = Literal["auto", "bilinear", "bicubic"]
 PixelScale = Literal["checkpoint", "unit", "imagenet", "cifar"]
@@ -24,10 +25,29 @@ _STATISTICS = {
 
 
 class Augmentation(NamedTuple):
-    """A random resized crop of at least `min_area`, or the evaluation view shifted; then a random flip."""
+    """A random resized crop of at least `min_area`, or the evaluation view shifted; then perhaps a random flip."""
 
     kind: Literal["crop", "shift"]
     min_area: float
+    flip: bool = True
+
+
+class Cut(NamedTuple):
+    """A view that is chosen but not yet computed. Its steps follow the order of the fields."""
+
+    picture: Image.Image
+    box: Box
+    scaled: tuple[int, int]  # The box's width and height after resizing.
+    resample: Image.Resampling
+    window: Box  # The square that is kept of that.
+    shift: tuple[int, int] = (0, 0)  # Moves the window right and down, and leaves black behind.
+    flip: bool = False
+
+    def pixels(self) -> Pixels:
+        image = _crop(_crop(self.picture, self.box).resize(self.scaled, self.resample), self.window)
+        left, top = self.shift
+        image = _crop(image, (left, top, left + image.width, top + image.height))
+        return np.asarray(image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if self.flip else image)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,38 +79,47 @@ class View:
         return dataclasses.replace(self, mean=mean, std=std)
 
     def fixed(self, image: Image.Image) -> Pixels:
-        """The evaluation view."""
-        if self.short_side is None:
-            return np.asarray(image.resize((self.size, self.size), self.resample))
-        short = min(image.size)
-        if max(image.size) > _MAX_ASPECT * short:  # Enlarging all of a sliver could take gigabytes.
-            image = image.crop(self._centre(image, *(min(side, 4 * short) for side in image.size)))
-        width, height = (int(self.short_side * side / short) for side in image.size)
-        image = image.resize((width, height), self.resample)
-        return np.asarray(image.crop(self._centre(image, self.size, self.size)))
+        return self.fixed_cut(image).pixels()
 
     def random(self, augmentation: Augmentation, image: Image.Image, rng: np.random.Generator) -> Pixels:
+        return self.random_cut(augmentation, image, rng).pixels()
+
+    def fixed_cut(self, image: Image.Image) -> Cut:
+        """The evaluation view."""
+        box, kept, short = (0, 0, *image.size), image.size, min(image.size)
+        square = scaled = (self.size, self.size)
+        if self.short_side is not None:
+            if max(image.size) > _MAX_ASPECT * short:  # Enlarging all of a sliver could take gigabytes.
+                kept = min(image.width, 4 * short), min(image.height, 4 * short)
+                box = self._centre(image.size, kept)
+            scaled = int(self.short_side * kept[0] / short), int(self.short_side * kept[1] / short)
+        return Cut(image, box, scaled, self.resample, self._centre(scaled, square))
+
+    def random_cut(self, augmentation: Augmentation, image: Image.Image, rng: np.random.Generator) -> Cut:
         """A training view."""
         if augmentation.kind == "shift":
-            top, left = rng.integers(2 * _SHIFT + 1, size=2)
-            padded = np.pad(self.fixed(image), [(_SHIFT, _SHIFT), (_SHIFT, _SHIFT), (0, 0)])
-            pixels = padded[top : top + self.size, left : left + self.size]
+            top, left = (rng.integers(2 * _SHIFT + 1, size=2) - _SHIFT).tolist()
+            cut = self.fixed_cut(image)._replace(shift=(left, top))
         else:
-            crop = image.crop(_random_box(*image.size, augmentation.min_area, rng))
-            pixels = np.asarray(crop.resize((self.size, self.size), Image.Resampling.BILINEAR))
-        return pixels[:, ::-1] if rng.random() < 0.5 else pixels
+            box, square = _random_box(*image.size, augmentation.min_area, rng), (self.size, self.size)
+            cut = Cut(image, box, square, Image.Resampling.BILINEAR, (0, 0, *square))
+        return cut._replace(flip=augmentation.flip and rng.random() < 0.5)
 
     def normalise(self, pixels: UInt8[Array, "... 3"]) -> Float[Array, "... 3"]:
         """This part runs on the device, so that only bytes are sent there."""
         return (pixels.astype(jnp.float32) / 255 - jnp.array(self.mean, "float32")) / jnp.array(self.std, "float32")
 
-    def _centre(self, image: Image.Image, width: int, height: int) -> tuple[int, int, int, int]:
+    def _centre(self, outer: tuple[int, int], inner: tuple[int, int]) -> Box:
         whole = round if self.rounds_crop else math.floor
-        left, top = whole((image.width - width) / 2), whole((image.height - height) / 2)
-        return left, top, left + width, top + height
+        left, top = whole((outer[0] - inner[0]) / 2), whole((outer[1] - inner[1]) / 2)
+        return left, top, left + inner[0], top + inner[1]
 
 
-def _random_box(width: int, height: int, min_area: float, rng: np.random.Generator) -> tuple[int, int, int, int]:
+def _crop(image: Image.Image, box: Box) -> Image.Image:
+    return image if box == (0, 0, *image.size) else image.crop(box)
+
+
+def _random_box(width: int, height: int, min_area: float, rng: np.random.Generator) -> Box:
     for _ in range(10):
         area = width * height * rng.uniform(min_area, 1)
         aspect = (4 / 3) ** rng.uniform(-1, 1)

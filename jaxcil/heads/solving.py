@@ -19,7 +19,9 @@ BLOCK_ROWS = 500  # At width 16384 that is just under 32 MiB, above which glibc 
 
 def home(dtype: Any) -> Mesh:
     """Float32 is split over all devices. Accelerators are slow at float64, or lack it, so that stays on the host."""
-    return devices.mesh(jax.local_devices(backend="cpu") if np.dtype(dtype) == np.float64 else None)
+    platforms = jax.config.jax_platforms or "cpu"  # type: ignore[attr-defined]
+    on_host = np.dtype(dtype) == np.float64 and "cpu" in platforms  # JAX_PLATFORMS=cuda hides the host.
+    return devices.mesh(jax.local_devices(backend="cpu") if on_host else None)
 
 
 def allow(dtype: Any) -> AbstractContextManager[Any]:

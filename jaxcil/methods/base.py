@@ -45,6 +45,7 @@ class Method[State](Settings, abc.ABC):
 
     name: ClassVar[str]
     defaults: ClassVar[Mapping[str, Any]] = {}  # For inherited settings.
+    legacy: ClassVar[Mapping[str, Any]] = {}  # Defaults of format 1 that have changed since.
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
 
     preset: str | None = None

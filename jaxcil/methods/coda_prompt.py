@@ -38,8 +38,11 @@ class CodaPrompt(Sequential):
         "epochs": 20,
         "batch_size": 128,
         "schedule": "quarter-cosine",
+        "drop_last": True,
         "min_area": 0.08,
+        "resize": "squash",
     }
+    legacy: ClassVar = {"drop_last": False, "resize": "checkpoint"}
 
     prompt_blocks: int = Field(5, ge=1)
     """How many of the first blocks get a prefix."""

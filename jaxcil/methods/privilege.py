@@ -108,7 +108,9 @@ class Privilege(OneEncoder, Method[PrivilegeState]):
     batch_size: int = Field(128, ge=1, le=65_536)
     """Images per step of the first task, over all devices."""
     augmentation: Literal["crop", "shift"] = "crop"
-    """For the first task: a random resized crop, or a shift of up to 4 pixels. Both also flip."""
+    """For the first task: a random resized crop, or a shift of up to 4 pixels."""
+    flip: bool = True
+    """Mirror half of those views. Turn it off where a mirror changes the class, as for arrows."""
     incremental_epochs: int = Field(3, ge=0, le=100_000)
     """Passes over each later task, without augmentation."""
     incremental_batch_size: int = Field(128, ge=1, le=65_536)
@@ -161,7 +163,7 @@ class Privilege(OneEncoder, Method[PrivilegeState]):
 
     def _base(self, examples: Sequence[Example], context: Context) -> PrivilegeState:
         encoder, rng = self.pretrained(context), np.random.default_rng(context.seed)
-        augmentation = Augmentation(self.augmentation, min_area=0.08)
+        augmentation = Augmentation(self.augmentation, min_area=0.08, flip=self.flip)
         additions = pkt.init_prompts(
             encoder.tower,
             rng,
@@ -179,7 +181,7 @@ class Privilege(OneEncoder, Method[PrivilegeState]):
             prototypes = means.update(None, context.counts, context.features(augmented, examples), labels)
         state = PrivilegeState(additions, head, prototypes, self._texts(head[:0], context))
 
-        view = functools.partial(encoder.network.view.random, augmentation)
+        view = functools.partial(encoder.network.view.random_cut, augmentation)
         state = self._train(state, loop.TrainingSet(examples, labels, view), context, first=True)
         features = self._class_features(state.additions, examples, context)
         return state._replace(classifier=means.update(None, context.counts, features, labels))
@@ -193,7 +195,7 @@ class Privilege(OneEncoder, Method[PrivilegeState]):
             self._texts(state.texts, context),
         )
         view = self.pretrained(context).network.view
-        return self._train(grown, loop.TrainingSet(examples, labels, lambda image, _: view.fixed(image)), context)
+        return self._train(grown, loop.TrainingSet(examples, labels, lambda image, _: view.fixed_cut(image)), context)
 
     def _train(
         self, state: PrivilegeState, data: loop.TrainingSet, context: Context, first: bool = False

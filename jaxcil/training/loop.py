@@ -16,9 +16,9 @@ from PIL import Image
 
 from jaxcil import devices, hosts
 from jaxcil.data import Example
-from jaxcil.data.batches import ahead
 from jaxcil.devices import Tree
-from jaxcil.encoders.views import Pixels
+from jaxcil.encoders import feeding
+from jaxcil.encoders.views import Cut, Pixels
 from jaxcil.errors import JaxcilError
 from jaxcil.progress import Progress
 from jaxcil.store import snapshots
@@ -34,12 +34,17 @@ class Plan(NamedTuple):
     batch_size: int
     piece: int  # How many images a device takes at once. This changes memory and speed, not the result.
     seed: int
+    drop_last: bool = False
+
+    def epoch_size(self, images: int) -> int:
+        """A task that fills no batch keeps its short one."""
+        return (images - images % self.batch_size or images) if self.drop_last else images
 
 
 class TrainingSet(NamedTuple):
     examples: Sequence[Example]
     labels: np.ndarray
-    view: Callable[[Image.Image, np.random.Generator], Pixels]
+    view: Callable[[Image.Image, np.random.Generator], Cut | Pixels]
 
 
 class Scratch(NamedTuple):
@@ -83,11 +88,12 @@ def train(
     state, first = _restore(steps.init(plan.optimizer, trained), scratch)
     hosts.require_same(f"step {first}")
     state, frozen = devices.replicate((state, frozen))
-    per_epoch = -(-len(data.examples) // plan.batch_size)
+    images = plan.epoch_size(len(data.examples))
+    per_epoch = -(-images // plan.batch_size)
     total, saved = per_epoch * len(plan.rates), time.monotonic()
-    seen = first // per_epoch * len(data.examples) + first % per_epoch * plan.batch_size
+    seen = first // per_epoch * images + first % per_epoch * plan.batch_size
     previous_loss: jax.Array | float = 0.0
-    with around.progress("Training", len(data.examples) * len(plan.rates), seen) as advance:
+    with around.progress("Training", images * len(plan.rates), seen) as advance:
         for number, (pixels, labels) in enumerate(_batches(data, plan, first), start=first):
             batch = steps.pack(pixels, labels, plan.batch_size, plan.piece)
             rate, seed = plan.rates[number // per_epoch], np.array([plan.seed, number], np.uint32)
@@ -121,33 +127,27 @@ def _restore(fresh: steps.TrainState, scratch: Scratch | None) -> tuple[steps.Tr
     return (scratch and snapshots.read(scratch.folder, reader)) or (jax.device_get(fresh), 0)
 
 
-def _batches(data: TrainingSet, plan: Plan, first: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Pixels and labels for each step from `first` on. The last batch of an epoch may be short."""
+def _batches(data: TrainingSet, plan: Plan, first: int) -> Iterator[tuple[Tree, np.ndarray]]:
+    """Images and labels for each step from `first` on. The last batch of an epoch may be short."""
 
     def schedule() -> Iterator[tuple[int, np.ndarray]]:
         for epoch in range(len(plan.rates)):
             order = np.random.default_rng([plan.seed, epoch]).permutation(len(data.examples))
-            for start in range(0, len(order), plan.batch_size):
+            for start in range(0, plan.epoch_size(len(order)), plan.batch_size):
                 yield epoch, order[start : start + plan.batch_size]
 
-    def own(chosen: np.ndarray) -> np.ndarray:
-        """The places in a batch whose images go to this host's devices."""
+    def job(epoch: int, index: int) -> feeding.Job:
+        seed = [plan.seed, epoch, index + 1]
+        return feeding.Job(data.examples[index], lambda picture: data.view(picture, np.random.default_rng(seed)))
+
+    def jobs(epoch: int, chosen: np.ndarray) -> list[feeding.Job | None]:
         source = steps.layout(len(chosen), plan.batch_size, plan.piece)
-        return np.unique(source[:, hosts.own_rows(source.shape[1])])
+        own = set(source[:, hosts.own_rows(source.shape[1])].ravel().tolist())
+        return [job(epoch, index) if place in own else None for place, index in enumerate(chosen.tolist())]
 
-    def draw(job: tuple[int, int]) -> Pixels:
-        epoch, index = job
-        return data.view(data.examples[index].load(), np.random.default_rng([plan.seed, epoch, index + 1]))
-
-    remaining = itertools.islice(schedule(), first, None)
-    jobs = ((epoch, index) for epoch, chosen in remaining for index in chosen[own(chosen)])
-    drawn = ahead(draw, jobs, distance=3 * plan.batch_size)
-    for _, chosen in itertools.islice(schedule(), first, None):
-        places = own(chosen)
-        images = np.stack(list(itertools.islice(drawn, len(places))))
-        pixels = np.zeros((len(chosen), *images.shape[1:]), np.uint8)
-        pixels[places] = images
-        yield pixels, data.labels[chosen]
+    remaining, early = itertools.tee(itertools.islice(schedule(), first, None))
+    for images, (_, chosen) in zip(feeding.batches(itertools.starmap(jobs, early)), remaining, strict=True):
+        yield images, data.labels[chosen]
 
 
 def _require_finite(loss: jax.Array | float) -> None:

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt8, UInt32
 
 from jaxcil import devices
 from jaxcil.devices import Tree
+from jaxcil.encoders.enlarging import Small, enlarged
 
 OptimizerName = Literal["sgd", "adamw"]
 
@@ -82,10 +83,12 @@ def layout(count: int, batch_size: int, piece: int) -> Int[np.ndarray, "pieces r
     return np.arange(pieces * rows).reshape(pieces, rows) % count
 
 
-def pack(pixels: np.ndarray, labels: np.ndarray, batch_size: int, piece: int) -> Batch:
+def pack(images: np.ndarray | Small, labels: np.ndarray, batch_size: int, piece: int) -> Batch:
     source = layout(len(labels), batch_size, piece)
     shares = ((np.arange(source.size).reshape(source.shape) < len(labels)) / len(labels)).astype(np.float32)
-    return devices.split(Batch(pixels[source], labels[source].astype(np.int32), shares), axis=1)  # type: ignore[arg-type]
+    laid_out = jax.tree.map(lambda rows: rows[source], (images, labels.astype(np.int32)))
+    placed, *rest = devices.split((*laid_out, shares), axis=1)
+    return Batch(enlarged(placed), *rest)
 
 
 def loss_and_gradient(

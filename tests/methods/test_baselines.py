@@ -90,6 +90,6 @@ def test_loranpac_without_truncation_is_the_least_norm_fit(learned):
 
 def test_schedules():
     assert create("l2p", {}).rates == [1.875e-3] * 5
-    assert create("coda-prompt", {}).rates[-1] == pytest.approx(1e-3 * np.cos(0.495 * np.pi))
+    assert create("coda-prompt", {}).rates[:3] == pytest.approx([1e-3, 1e-3, 0.997e-3], rel=5e-4)
     assert create("aper", {}).rates[10] == pytest.approx(0.005)
     assert [create("finetune", {}).recipe(task).weight_decay for task in (0, 1)] == [5e-4, 2e-4]

@@ -42,9 +42,9 @@ def test_pieces_and_padding_do_not_change_a_ratio_of_means(piece):
     np.testing.assert_allclose(gradient["w"], jax.grad(whole)(START)["w"], rtol=1e-4)
 
 
-def train(view, rate=0.01, scratch=None):
+def train(view, rate=0.01, scratch=None, **plan):
     data = loop.TrainingSet(from_memory(PIXELS), LABELS, view)
-    plan = loop.Plan(steps.Optimizer("sgd"), [rate] * 3, batch_size=4, piece=4, seed=0)
+    plan = loop.Plan(steps.Optimizer("sgd"), [rate] * 3, batch_size=4, piece=4, seed=0)._replace(**plan)
     scratch = scratch and loop.Scratch(scratch, Writer())
     trained = loop.train(
         Ratio(), START, None, data, plan, types.SimpleNamespace(scratch=scratch, progress=silent, watch=None)
@@ -64,6 +64,13 @@ def test_each_epoch_shows_every_image_once_with_fresh_randomness():
     train(view)
     assert sorted(content for content, _ in seen) == sorted(3 * [image.tobytes() for image in PIXELS])
     assert len({draw for _, draw in seen}) == 33
+
+
+@pytest.mark.parametrize(("batch_size", "each_epoch"), [(4, 8), (11, 11), (16, 11)])
+def test_a_short_last_batch_is_dropped_unless_it_is_the_only_one(batch_size, each_epoch):
+    seen = []
+    train(lambda image, rng: seen.append(image) or np.asarray(image), batch_size=batch_size, drop_last=True)
+    assert len(seen) == 3 * each_epoch
 
 
 def test_finished_training_is_not_repeated(tmp_path):
