@@ -46,7 +46,7 @@ def test_encoders_and_training_lower_as_an_accelerator_runs_them(monkeypatch, pl
 def test_auto_takes_bfloat16_only_where_the_device_has_it(monkeypatch, generation, dtype):
     pretend(monkeypatch, generation)
     assert running.resolve_dtype("auto") == dtype
-    assert running.for_devices(SMALL, "bfloat16", "fused").fused == (generation >= 8)
+    assert running.for_devices(SMALL, "fused").fused == (generation >= 8)
 
 
 def test_an_allocator_without_statistics_stops_nothing(monkeypatch):
@@ -88,3 +88,10 @@ def test_an_accelerators_bfloat16_stays_near_float32(monkeypatch, kind):
         leaves = [result] if kind == "encoding" else jax.tree.leaves(result[0].moments)
         results.append(np.concatenate([np.ravel(leaf) for leaf in leaves if leaf.ndim]))
     assert 1e-5 < relative_error(*results) < 5e-2
+
+
+def test_float32_weights_keep_every_activation_in_float32(monkeypatch):
+    """What can be forgotten is learned so."""
+    pretend(monkeypatch, 9.0)
+    work = Model(96, "float32", shape=SMALL).encoding(4)
+    assert "bf16" not in lowered("cuda", work.function, *work.static, *work.arguments)

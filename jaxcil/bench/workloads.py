@@ -39,7 +39,7 @@ class Work(NamedTuple):
 class Model:
     def __init__(self, image_size: int = 224, dtype: Dtype = "auto", fused: bool = True, shape: Shape = VIT_B) -> None:
         self.dtype = resolve_dtype(dtype)
-        shape = for_devices(shape, self.dtype, "fused" if fused else "plain")
+        shape = for_devices(shape, "fused" if fused else "plain")
         self.tower = ImageTower(shape, patch_size=16, image_size=image_size)
         self.view = View(image_size, None, (0.5,) * 3, (0.5,) * 3)
         self.on_host = random_weights(self.tower)

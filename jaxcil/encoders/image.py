@@ -98,10 +98,9 @@ class ImageEncoder:
         view = view.interpolating(settings.interpolation).scaling(settings.pixel_scale)
         if view.size < tower.patch_size:
             raise UsageError(f"image_size must be at least {tower.patch_size}, the patch size of {checkpoint.name}.")
-        dtype = resolve_dtype(settings.dtype)
-        shape = for_devices(tower.shape, dtype, settings.attention)
+        shape = for_devices(tower.shape, settings.attention)
         tower = tower.clone(shape=shape, image_size=view.size, antialias=tower.antialias or settings.smooth_positions)
-        return cls(checkpoint, Network(tower, view), dtype)
+        return cls(checkpoint, Network(tower, view), resolve_dtype(settings.dtype))
 
     @property
     def tower(self) -> ImageTower:

@@ -25,13 +25,11 @@ def resolve_dtype(dtype: Dtype) -> Dtype:
     return "bfloat16" if devices.has_bfloat16() else "float32"
 
 
-def for_devices(shape: Shape, dtype: Dtype, attention: Attention) -> Shape:
+def for_devices(shape: Shape, attention: Attention) -> Shape:
     """An image tower's shape, with the kernels that suit these devices."""
-    if dtype != "bfloat16" or not devices.has_bfloat16():
-        return shape
     head_width = shape.width // shape.heads
     cudnn = devices.cuda_generation() >= 8 and head_width % 8 == 0 and head_width <= 128
-    return dataclasses.replace(shape, branch_dtype=dtype, fused=cudnn and attention == "fused")
+    return dataclasses.replace(shape, narrow=devices.has_bfloat16(), fused=cudnn and attention == "fused")
 
 
 def batch_size(tokens: int) -> int:

@@ -52,8 +52,8 @@ class Shape:
     qkv_bias: bool = True
     layer_scale: bool = False
     causal: bool = False
-    fused: bool = False  # Whether attention is cuDNN's kernel.
-    branch_dtype: str = "float32"  # Of the activations inside attention, MLP and adapter. The stream is float32.
+    narrow: bool = False  # Whether attention, MLP and adapter work in the weights' dtype. The stream is float32.
+    fused: bool = False  # Whether attention in bfloat16 is cuDNN's kernel.
 
 
 class Linear(nn.Module):
@@ -108,7 +108,8 @@ class Attention(nn.Module):
         if visible is not None:
             logits = jnp.where(visible[:, None, None], logits, -jnp.inf)
         self.sow("intermediates", "attention", jax.nn.softmax(logits))
-        if shape.fused and queries.shape[1] >= _FUSED_QUERIES and len(queries) % jax.device_count() == 0:
+        fits = queries.shape[1] >= _FUSED_QUERIES and len(queries) % jax.device_count() == 0
+        if shape.fused and fits and query.dtype == jnp.bfloat16:
             # Only image towers come here, and they mask nothing. The compiler drops the logits.
             heads = fused_attention(*(part.swapaxes(1, 2) for part in (query, key, value)))
         else:
@@ -152,13 +153,17 @@ class Block(nn.Module):
         x, _, branch = self._branches(x, additions, keep, visible)
         if "adapter" not in additions:
             return x + branch
-        return x + branch + _adapt(additions["adapter"], x.astype(self.shape.branch_dtype), dropout)
+        return x + branch + _adapt(additions["adapter"], x.astype(self._branch_dtype()), dropout)
+
+    def _branch_dtype(self) -> Any:
+        narrow = self.shape.narrow and not self.is_initializing()
+        return self.variables["params"]["mlp"]["up"]["weight"].dtype if narrow else jnp.float32
 
     def _branches(
         self, x: Tokens, additions: Additions, keep: int | None, visible: Mask | None
     ) -> tuple[Tokens, Heads, Tokens]:
         """The stream after attention, the heads' outputs, and the MLP's."""
-        normed = self.attention_norm(x).astype(self.shape.branch_dtype)
+        normed = self.attention_norm(x).astype(self._branch_dtype())
         attended, heads = self.attention(normed[:, :keep], normed, additions, visible)
         x = x[:, :keep] + self.attention_scale * attended
         return x, heads, self.mlp_scale * self.mlp(self.mlp_norm(x).astype(normed.dtype))
