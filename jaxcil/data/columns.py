@@ -1,6 +1,7 @@
 """What the columns of a label table are: the image, the split, and the class."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ _PATH = re.compile(r"(image|img|photo|picture|file)?s?(file)?(names?|paths?|ids?
 _LABEL = re.compile(r"(fine)?(label|class|category|target|species|breed)(s|es)?(name|id|idx|index)?")
 _SPLIT = re.compile(r"split|set|subset|dataset|datasplit|partition|usage|phase")
 _BOX = re.compile(r"b?box(es)?(x|y|w|h)?\d?|[xy](min|max|center)|objects|encodedpixels|segmentation")
-_ROW_NUMBER = re.compile(r"|unnamed\d+|index|id")
+_NO_LABEL = re.compile(r"|unnamed\d+|index|id|(remark|note|comment)s?")
 _FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False, "": False}
 
 
@@ -41,19 +42,32 @@ def open_table(file: File, index: Index) -> Table | None:
         return None
     at, start = found
     rows, header = read_grid(file)
-    width = max(map(len, rows))
-    names = header or (rows[start - 1] if start else [])
-    body = [row + [""] * (width - len(row)) for row in rows[start:] if row != names and not _is_comment(row)]
-    named = max((position + 1 for position, name in enumerate(names) if name), default=width)
-    if long := next((row for row in body if any(row[named:])), None):
-        raise JaxcilError(f"The row of {long[at]} in {file.path} has more cells than the header. Quote its label.")
-    names = [*names, *[""] * width][:width] if names else [str(position + 1) for position in range(width)]
-    if twice := [name for name in names if name and names.count(name) > 1]:
+    names = header or (rows[start - 1] if start else [str(each + 1) for each in range(max(map(len, rows[:_SAMPLE])))])
+    body = [row for row in rows[start:] if row != names and not _is_comment(row)]
+    if at >= len(names):
+        return None
+    if long := next((row for row in body if len(row) > len(names)), None):
+        raise JaxcilError(f"The row of {long[0]} in {file.path} has more cells than the header. Quote its label.")
+    if twice := [name for name, count in Counter(names).items() if name and count > 1]:
         raise JaxcilError(f"{file.path} has two columns named {twice[0]}. Rename one.")
+    body = [row + [""] * (len(names) - len(row)) for row in body]
     columns = {name: [row[position] for row in body] for position, name in enumerate(names) if position != at}
     cells = [row[at] for row in body]
     matcher.narrow(cells[:: len(cells) // _SAMPLE + 1])
     return Table(file, columns, cells, [matcher.matches(row[at], row) for row in body])
+
+
+def beside_classes(table: Table, classes: set[str]) -> Table | None:
+    """What a table says of the classes that folders also give; None if it is about something else."""
+    if any(_BOX.fullmatch(squeezed(name)) for name in table.columns):
+        return None
+    split = _split_column(table)
+    shared = {name: len(classes.intersection(cells)) for name, cells in table.columns.items() if name != split}
+    telling = [name for name in shared if shared[name] and (name in table.customary or not _is_numbers(table, name))]
+    if not telling:
+        return table if table.customary else None
+    labels = table.columns[max(telling, key=shared.__getitem__)]
+    return table._replace(columns={"label": labels} | ({split: table.columns[split]} if split else {}))
 
 
 def label_columns(table: Table, chosen: str | None) -> list[str]:
@@ -73,12 +87,12 @@ def label_columns(table: Table, chosen: str | None) -> list[str]:
         if any(len(set(cells)) != len(set(zip(*columns, strict=True))) for cells in columns):
             raise ambiguous(customary, where)
         # They are one labelling, so names are better than numbers.
-        return [min(customary, key=lambda name: all(label_of(cell).isdecimal() for cell in table.columns[name]))]
+        return [min(customary, key=lambda name: _is_numbers(table, name))]
     split = _split_column(table)
     others = [
         name
         for name, cells in table.columns.items()
-        if name != split and any(cells) and not _ROW_NUMBER.fullmatch(squeezed(name))
+        if name != split and any(cells) and not _NO_LABEL.fullmatch(squeezed(name))
     ]
     if len(others) > 1 and all(_is_flags(table.columns[name]) for name in others):
         return others
@@ -161,7 +175,7 @@ def _data_start(above: list[list[str]], at: int) -> int:
 
 
 def _is_comment(row: list[str]) -> bool:
-    return row[0].startswith("# ") and not any(row[1:])
+    return row[0].startswith("# ") and len(row) == 1
 
 
 def _split_column(table: Table) -> str | None:
@@ -181,6 +195,10 @@ def _marked_split(name: str) -> str | None:
     """The split that a column such as `is_valid` marks."""
     parsed = split_name(name)
     return parsed.kind if parsed and parsed.family == "is" else None
+
+
+def _is_numbers(table: Table, column: str) -> bool:
+    return all(label.isdecimal() for label in filter(None, map(label_of, set(table.columns[column]))))
 
 
 def _flag(cell: str) -> bool | None:

@@ -15,7 +15,7 @@ type Labelled = dict[str, list[tuple[File, str]]]  # By split: each image with i
 # Names that say what a folder is for, and not what its images show.
 _IMAGES = re.compile(r"(all|raw|jpe?g|png)?(images?|imgs?)\d*|.*images(part)?\d+")
 _CONTAINER = re.compile(rf"{_IMAGES.pattern}|(data|dataset|photos|pictures|pics|files|jpe?g|png|archive)\d*")
-_UNSORTED = re.compile(r"unknown|unlabell?ed|unsorted|(part|batch|shard|chunk|fold)\d+")
+_UNSORTED = re.compile(r"unlabell?ed|unsorted|(part|batch|shard|chunk|fold)\d+")
 _MASKS = re.compile(r"masks?|labels|annotations|groundtruth|segmentations?(class|object)?")
 
 
@@ -129,8 +129,7 @@ def _classes(root: Album) -> list[tuple[File, str]]:
             f"Cannot tell whether {inner.path} is one class or holds the class folders. If it holds them, give "
             f"{_innermost(inner).path}. If it is a class, move its images out of their subfolders."
         )
-    repeats = split_name(root.name) and list(map(split_name, _names(root))) == [split_name(root.name)]
-    if repeats or all(map(_is_classless, _names(root))) or _has_masks(root):
+    if _is_padded(root) or all(map(_is_classless, _names(root))) or _has_masks(root):
         raise _no_classes(root)
     if masked := next(filter(_has_masks, root.albums), None):
         raise JaxcilError(f"{masked.path} holds masks beside its images. Move them out, or they would be learned too.")
@@ -143,6 +142,16 @@ def _is_wrapper(root: Album) -> bool:
     repeats = words(inner.name) == words(root.name) or (split_name(root.name) and split_name(inner.name))
     packed = root.folder.is_archive or _CONTAINER.fullmatch(squeezed(inner.name))
     return inner.is_nested and len(root.loose) < len(inner.images) and bool(repeats or packed)
+
+
+def _is_padded(root: Album) -> bool:
+    """Whether a split has one subfolder only because loaders want one, as in `test/test` or `test/unknown`."""
+    split = split_name(root.name)
+    if split is None or len(root.albums) != 1:
+        return False
+    return split_name(root.albums[0].name) == split or (
+        split.kind != "train" and squeezed(root.albums[0].name) == "unknown"
+    )
 
 
 def _leads_to_splits(album: Album) -> bool:

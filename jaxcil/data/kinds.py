@@ -12,9 +12,10 @@ from jaxcil.data.tree import File
 from jaxcil.errors import JaxcilError, UnreadableError, some
 
 LFS_CURE = "is a Git LFS pointer, not the file itself. Run `git lfs pull` in its repository."
+SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 
 _LFS_START = b"version https://git-lfs"
-_OPENERS = {Image.registered_extensions().get(suffix) for suffix in SUFFIXES} & Image.OPEN.keys()
+_OPENERS = {name for suffix, name in Image.registered_extensions().items() if suffix in SUFFIXES} & Image.OPEN.keys()
 # Most of these are TIFF files inside, of which Pillow would show only a thumbnail or the sensor's mosaic.
 _RAW: tuple[str, ...] = (".3fr", ".arw", ".cr2", ".cr3", ".dcr", ".dng", ".erf", ".fff", ".iiq", ".kdc")
 _RAW += (".mef", ".mos", ".nef", ".nrw", ".orf", ".pef", ".raf", ".raw", ".rw2", ".rwl", ".sr2", ".srf", ".srw", ".x3f")
@@ -26,7 +27,7 @@ _CURES = {
         (".dcm", ".dicom"): f"is a DICOM file. {_CONVERT}",
         (".jxl",): f"is a JPEG XL file. {_CONVERT}",
         (".7z", ".rar"): "is an archive of a kind that is not read. Unpack it, or pack it as zip or tar.",
-        (".xlsx", ".xlsm", ".xls", ".ods", ".numbers"): "is a spreadsheet. If it has the labels, save it as CSV UTF-8.",
+        SPREADSHEETS: "is a spreadsheet. If it has the labels, save it as CSV UTF-8.",
         (".pkl", ".pickle"): "is a pickle, which is never read, because loading one can run code. Export its images.",
     }.items()
     for suffix in suffixes

@@ -47,10 +47,10 @@ def table_labels(root: Folder, tables: Sequence[Table], column: str | None, imag
     for image in images:
         if image not in listed and (split := splits.of_image(image)):
             rows.setdefault(splits.spelled(split), {})[image] = "", main
-    labelled = {split: [(image, label) for image, (label, _) in group.items()] for split, group in rows.items()}
-    for group in labelled.values():
-        group.sort(key=lambda row: (class_name(row[1]), row[0].path.split("/")))
-    return labelled
+    return {
+        split: sorted(((image, label) for image, (label, _) in group.items()), key=_place)
+        for split, group in rows.items()
+    }
 
 
 def require_agreement(folders: Labelled, listed: Labelled, tables: Sequence[Table]) -> None:
@@ -68,6 +68,10 @@ def require_agreement(folders: Labelled, listed: Labelled, tables: Sequence[Tabl
                     f"The class folders disagree with {paths}, where {image.path} is {label!r}. "
                     "To go by a table, give it as the source. To go by the folders, move it out."
                 )
+
+
+def _place(row: tuple[File, str]) -> tuple[str, list[str]]:
+    return class_name(row[1]), row[0].path.split("/")
 
 
 class _Splits:

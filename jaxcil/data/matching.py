@@ -15,6 +15,7 @@ class Index:
 
     def __init__(self, root: Folder, images: Sequence[File]) -> None:
         self.root, self.images = root, images
+        self.outside: dict[Path, File] = {}  # Those that tables have named beyond the root.
 
     @functools.cached_property
     def paths(self) -> dict[File, str]:
@@ -96,7 +97,7 @@ class Matcher:
             folder = Path(self._table.path).parent
             for start in (folder, folder / ".."):
                 if (start / path).is_file():
-                    return [disk_file(start / path)]
+                    return [self._index.outside.setdefault(start / path, disk_file(start / path))]
         return []
 
 

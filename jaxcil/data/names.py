@@ -9,7 +9,8 @@ from jaxcil.errors import JaxcilError
 
 def words(name: str) -> list[str]:
     """`seg_train2` and `SegTrain 2` both give seg, train and 2."""
-    return re.findall(r"[^\W\d_]+|\d+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
+    return re.findall(r"[^\W\d_]+|\d+", spaced.lower())
 
 
 def squeezed(name: str) -> str:
@@ -33,14 +34,15 @@ def require_distinct(names: Iterable[str], known: Iterable[str] = ()) -> None:
             first, second = (ascii(each) if _may_mislead(name, other) else repr(each) for each in (other, name))
             owner = "The model's class" if other in known else "The class"
             raise JaxcilError(
-                f"{owner} {first} and the class {second} differ only in case, spacing or Unicode form. "
+                f"{owner} {first} and the class {second} differ only in case, spacing, a last dot or Unicode form. "
                 "Spell them alike if they are one class, and more differently if they are two."
             )
 
 
 def _plain(name: str) -> str:
-    visible = "".join(each for each in unicodedata.normalize("NFKC", name) if unicodedata.category(each) != "Cf")
-    text = " ".join(visible.replace("_", " ").split()) or name
+    spaced = " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").split())
+    visible = "".join(each for each in spaced if unicodedata.category(each) not in ("Cc", "Cf"))
+    text = visible.strip().rstrip(".") or name  # Windows drops a folder's last dot.
     return text if len(text) == 1 else text.casefold()
 
 

@@ -4,13 +4,14 @@ import collections
 import functools
 import logging
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from jaxcil.data import kinds, tables
-from jaxcil.data.columns import Table, open_table
-from jaxcil.data.examples import Dataset, numbered
+from jaxcil.data.columns import Table, beside_classes, open_table
+from jaxcil.data.examples import Dataset, class_name, numbered
 from jaxcil.data.files import locate, read_files
 from jaxcil.data.folders import Labelled, album_of, folder_labels
 from jaxcil.data.listed import require_agreement, table_labels
@@ -23,6 +24,7 @@ from jaxcil.data.tree import File, Folder
 from jaxcil.errors import JaxcilError, UsageError, some
 
 _SOURCES = "Give class folders, a label table, a zip or tar file of those, Parquet files, or tfds:NAME."
+_ANNOTATIONS = re.compile("label|annotation|ground.?truth", re.IGNORECASE)
 _log = logging.getLogger(__name__)
 
 
@@ -98,7 +100,8 @@ def _of_folder(root: Folder, column: str | None) -> _Layout:
         folders, doubt = folder_labels(album_of(root, set(images))), None
     except JaxcilError as error:
         folders, doubt = {}, error
-    has_classes = len({label for group in folders.values() for _, label in group} - {""}) > 1
+    classes = {class_name(label) for group in folders.values() for _, label in group if label}
+    has_classes = len(classes) > 1
 
     if shards := _shards(root, others, has_classes=has_classes, has_images=bool(images)):
         from jaxcil.data.parquet import parquet_splits
@@ -107,7 +110,7 @@ def _of_folder(root: Folder, column: str | None) -> _Layout:
     if not images:
         raise JaxcilError(f"{root.path} holds no images that can be read. {kinds.advice(others) or _SOURCES}")
 
-    found = _tables(root, images, others, beside_classes=has_classes and column is None)
+    found = _tables(root, images, others, classes if has_classes and column is None else set())
     if column is not None and not found:
         raise UsageError(f"{root.path} has no label table in which to find the column {column!r}.")
     labelled, name = folders, "class folders"
@@ -121,6 +124,11 @@ def _of_folder(root: Folder, column: str | None) -> _Layout:
         unread = [file.path for file in others if file.suffix in tables.SUFFIXES]
         hint = kinds.advice(others) or (f"No column of {some(unread, 3)} names these images." if unread else "")
         raise JaxcilError(f"{doubt} {hint}".strip())
+    elif not has_classes and (unread_labels := _unread_labels(root, others)):
+        raise JaxcilError(
+            f"All the images of {root.path} would be of the one class {min(classes)}, but {unread_labels[0].path} may "
+            "give them others. If it does, save it as CSV UTF-8 with the columns path and label. If not, move it out."
+        )
     used = [*(table.file for table in found), *(image for group in labelled.values() for image, _ in group)]
     return _Layout(name, _readers(labelled), _left_out(images, others, used))
 
@@ -148,22 +156,28 @@ def _shards(root: Folder, files: Sequence[File], *, has_classes: bool, has_image
     return [file for file, holds in holding.items() if holds or (holds is None and (damage_counts or is_named(file)))]
 
 
-def _tables(root: Folder, images: Sequence[File], files: Sequence[File], *, beside_classes: bool) -> list[Table]:
-    """The tables that name images. Beside class folders, only those count that plainly give classes too."""
+def _tables(root: Folder, images: Sequence[File], files: Sequence[File], classes: set[str]) -> list[Table]:
+    """The tables that name images. Beside the folders of `classes`, only those count that plainly give classes too."""
     index, found = Index(root, images), []
-    for file in files:
-        # A competition's sample submission has the look of a label table, but its labels are made up.
-        if file.suffix not in tables.SUFFIXES or "submission" in file.name.lower():
-            continue
+    # A competition's sample submission has the look of a label table, but its labels are made up.
+    for file in (file for file in files if file.suffix in tables.SUFFIXES and "submission" not in file.name.lower()):
         try:
             table = open_table(file, index)
         except JaxcilError:
-            if not beside_classes:
+            if not classes:
                 raise
-            continue
-        if table and (table.customary or not beside_classes):
-            found.append(table)
-    return found
+        else:
+            found.append(beside_classes(table, classes) if table and classes else table)
+    return list(filter(None, found))
+
+
+def _unread_labels(root: Folder, files: Sequence[File]) -> list[File]:
+    """Files that may well hold labels, though none were read from them."""
+    return [
+        file
+        for file in files
+        if file.suffix in tables.SUFFIXES.union(kinds.SPREADSHEETS) or _ANNOTATIONS.search(root.relative(file))
+    ]
 
 
 def _labelled_splits(labelled: Labelled) -> int:

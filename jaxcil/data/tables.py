@@ -13,11 +13,12 @@ from jaxcil.errors import JaxcilError
 
 SUFFIXES = frozenset({".csv", ".tsv", ".jsonl", ".ndjson", ".parquet"})
 MAX_BYTES = 2**30
+MAX_COLUMNS = 25_000
 UNDECODED = "\N{REPLACEMENT CHARACTER}"
 
 
 class Grid(NamedTuple):
-    rows: list[list[str]]  # Cells are stripped, and empty rows dropped.
+    rows: list[list[str]]  # Cells are stripped, and empty rows and ends of rows dropped.
     header: list[str] | None = None  # Unless it is somewhere among the rows, or missing.
 
 
@@ -26,7 +27,7 @@ def read_grid(file: File, limit: int | None = None) -> Grid:
     if file.suffix == ".parquet":
         from jaxcil.data.parquet import plain_rows  # Other sources should not wait for pyarrow.
 
-        return _from_records(plain_rows(file, limit))
+        return _from_records(plain_rows(file, limit), file)
     content = content_of(file, MAX_BYTES + 1 if limit is None else 2**20)
     if len(content) > MAX_BYTES:
         raise JaxcilError(f"{file.path} is larger than {MAX_BYTES >> 30} GB. Keep only its paths and labels.")
@@ -35,13 +36,26 @@ def read_grid(file: File, limit: int | None = None) -> Grid:
         text = text.rpartition("\n")[0]
     if file.suffix in (".jsonl", ".ndjson"):
         lines = itertools.islice(enumerate(io.StringIO(text, newline=None), start=1), limit)
-        return _from_records([_record(line, number, file) for number, line in lines if line.strip()])
+        return _from_records([_record(line, number, file) for number, line in lines if line.strip()], file)
     reader = _reader(text, max(",\t;|", key=lambda delimiter: _width(text, delimiter)), strict=limit is None)
     try:
-        rows = [[cell.strip() for cell in row] for row in itertools.islice(reader, limit)]
+        rows = list(map(_trimmed, itertools.islice(reader, limit)))
     except csv.Error as error:
         raise JaxcilError(f"Line {reader.line_num} of {file.path} is not CSV ({error}). Check its quotes.") from None
-    return Grid(list(filter(any, rows)))
+    if any(len(row) > MAX_COLUMNS for row in rows):
+        raise _too_wide(file)
+    return Grid(list(filter(None, rows)))
+
+
+def _trimmed(row: list[str]) -> list[str]:
+    cells = [cell.strip() for cell in row]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _too_wide(file: File) -> JaxcilError:
+    return JaxcilError(f"{file.path} has more than {MAX_COLUMNS:,} columns. Keep only its paths and labels.")
 
 
 def _reader(text: str, delimiter: str, *, strict: bool = False) -> Any:
@@ -65,9 +79,9 @@ def _record(line: str, number: int, file: File) -> dict[str, Any]:
     return record
 
 
-def _from_records(records: list[dict[str, Any]]) -> Grid:
+def _from_records(records: list[dict[str, Any]], file: File) -> Grid:
     header = list(dict.fromkeys(key for record in records for key in record))
-    if len(header) > 10_000:  # Keys that are data would make every row as long as the table.
-        return Grid([], [])
+    if len(header) > MAX_COLUMNS:
+        raise _too_wide(file)
     rows = [["" if (cell := record.get(key)) is None else str(cell).strip() for key in header] for record in records]
     return Grid(list(filter(any, rows)), header)

@@ -5,7 +5,6 @@ import functools
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Self
 
 from jaxcil.errors import JaxcilError
 
@@ -50,7 +49,7 @@ class File:
 @dataclasses.dataclass(frozen=True, eq=False)
 class Folder:
     path: str
-    scan: Callable[[], list[File | Self]]  # Its entries in the order of their names, without litter.
+    scan: Callable[[], list[File | Folder]]  # Its entries in the order of their names, without litter.
     is_archive: bool = False
 
     @property
@@ -58,11 +57,11 @@ class Folder:
         return self.path.rpartition("/")[2]
 
     @functools.cached_property
-    def entries(self) -> list[File | Self]:
+    def entries(self) -> list[File | Folder]:
         return self.scan()
 
     @functools.cached_property
-    def folders(self) -> list[Self]:
+    def folders(self) -> list[Folder]:
         return [entry for entry in self.entries if not isinstance(entry, File)]
 
     def find(self, path: str) -> File | Folder | None:

@@ -102,12 +102,58 @@ def test_parquet_without_class_names(tmp_path, labels, classes):
     [
         ((dots(1), [4], ["a"]), "names 1 classes"),
         (([*dots(1), None], [0, 0]), "row 1 .* no image bytes"),
-        ((dots(1), [0], None, "kind"), "which column"),
+        ((dots(1), [0], None, "kind"), "which column.*SOURCE#kind"),
+        ((dots(1), [[0, 1]]), "holds lists"),
+        ((dots(1), [-1]), "no labelled images"),
     ],
 )
 def test_bad_parquet_is_refused(tmp_path, arguments, message):
     with pytest.raises(JaxcilError, match=message):
         open_source(write_parquet(tmp_path / "x.parquet", *arguments))
+
+
+@pytest.mark.parametrize("labels", [[0, -1, 1, None], [0.0, np.nan, 1.0, -1.0], ["0", "", "1", None]])
+def test_unlabelled_parquet_rows_are_left_out_and_counted(tmp_path, labels, caplog):
+    path = write_parquet(tmp_path / "x.parquet", dots(4), labels, column="kind")
+    assert [example.label for example in open_source(f"{path}#kind").train.examples] == ["0", "1"]
+    assert "Left out: 2 unlabelled images." in caplog.text
+
+
+def test_parquet_splits_are_never_merged(tmp_path, caplog):
+    names = ["training_0", "training_1", "testing", "ood_test-00000-of-00001", "train_noisy-00000-of-00002"]
+    for name in names:
+        write_parquet(tmp_path / f"{name}.parquet", dots(1), [name])
+    train, test = open_source(tmp_path)
+    assert (train.classes, test.classes) == (names[:2], ["testing"])
+    assert "the splits ood_test, train_noisy" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("shards", "message"),
+    [
+        (["00-of-03", "02-of-03"], "number 01 is missing"),
+        (["01-of-03", "03-of-03"], "number 02 is missing"),
+        (["00-of-02-a1b2"], "number 01 is missing"),
+        (["00-of-01", "00-of-02", "01-of-02"], "different exports"),
+    ],
+)
+def test_incomplete_parquet_shards_are_refused(tmp_path, shards, message):
+    for shard in shards:
+        path = write_parquet(tmp_path / f"train-{shard}.parquet", dots(1), [0])
+    with pytest.raises(JaxcilError, match=message):
+        open_source(tmp_path)
+    assert len(open_source(path).train.examples) == 1
+
+
+def test_stray_parquet_files_among_class_folders(colours, tmp_path):
+    root = shutil.copytree(colours / "test", tmp_path / "photos")
+    pq.write_table(pa.table({"id": [1, 2], "size": [40, 40]}), root / "index.parquet")
+    (root / "red" / "broken.parquet").write_text("half")
+    write_parquet(root / "export.parquet", dots(1), [0])
+    assert contents(open_source(root).train) == contents(open_source(colours).test)
+    write_parquet(root / "train.parquet", dots(1), [0])
+    with pytest.raises(JaxcilError, match="both class folders and images in Parquet"):
+        open_source(root)
 
 
 def test_one_image_is_no_source(colours):
