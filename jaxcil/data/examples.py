@@ -17,6 +17,7 @@ class Example(NamedTuple):
     digest: bytes  # Identifies the image's content.
     load: Callable[[], Image.Image]  # Decodes it to RGB.
     fault: str | None = None  # Why it cannot, if that is already known.
+    held_bytes: int = 0  # The memory that `load` keeps alive.
 
 
 class Split(NamedTuple):
