@@ -1,10 +1,10 @@
 """From a learner to its folder, and back."""
 
 import dataclasses
+import functools
 import os
-from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 from jaxcil import hosts, methods
 from jaxcil.encoders.checkpoints import Checkpoints
@@ -13,13 +13,14 @@ from jaxcil.learner import Learner
 from jaxcil.store import model as stored
 from jaxcil.store.files import local_path
 from jaxcil.store.ledger import Ledger
+from jaxcil.store.seals import reporting_damage
 
 
 class History:
-    """What one model has been loaded from and saved as."""
+    """The revisions that one model has been saved as, oldest first. Saving may replace any of them."""
 
-    def __init__(self, revisions: Mapping[Path, str] | None = None) -> None:
-        self._revisions = dict(revisions or {})
+    def __init__(self, revisions: Iterable[str] = ()) -> None:
+        self._revisions = list(revisions)
 
     def saver(
         self,
@@ -35,6 +36,7 @@ class History:
         folder = local_path(path).resolve()
         if keep < 1:
             raise UsageError(f"keep must be at least 1, not {keep}.")
+        origins = {name: origin.seen_from(folder) for name, origin in checkpoints.origins().items()}
         manifest = stored.Manifest(
             method=learner.method.name,
             settings=learner.method.model_dump(mode="json"),
@@ -43,34 +45,40 @@ class History:
             classes=dict(learner.classes),
             names=dict(learner.names),
             checkpoints=checkpoints.identities,
-            summary=learner.method.summary(learner.state),
+            origins=origins,
+            summary=learner.method.summary(learner.active.state),
+            ancestors=self._revisions,
         )
+        self._revisions.append(manifest.revision)
         state = hosts.gather(learner.state)
-
-        def write() -> None:
-            replaces = None if overwrite else self._revisions.get(folder)
-            stored.save(folder, manifest, state, learner.ledger, keep=keep, replaces=replaces)
-            self._revisions[folder] = manifest.revision
-
-        return write
+        return functools.partial(stored.save, folder, manifest, state, learner.ledger, keep=keep, overwrite=overwrite)
 
 
 class Loaded(NamedTuple):
     learner: Learner  # Enough to score with.
     complete: Callable[[], Learner]  # Reads what only learning needs.
+    ledger: Callable[[], Ledger]  # Reads the ledger alone. Drop both when done, since they hold files open.
     seed: int
     checkpoints: Checkpoints
     history: History
 
 
 def load(path: str | os.PathLike[str], moved: Mapping[str, str] | None) -> Loaded:
-    manifest, scoring, rest = stored.load(path)
-    method = methods.create(manifest.method, manifest.settings)
-    learner = Learner(method, method.restore(scoring), **manifest.model_dump(include={"classes", "names", "tasks"}))
+    folder, manifest, scoring, rest, ledger = stored.load(path)
+    method = stored_method(manifest.method, manifest.settings)
+    with reporting_damage(folder):  # Format 1 has no seal, so its method may not be that of its arrays.
+        learner = Learner(method, method.restore(scoring), **manifest.model_dump(include={"classes", "names", "tasks"}))
 
     def complete() -> Learner:
-        arrays, ledger = rest()
-        return dataclasses.replace(learner, state=method.restore(arrays), ledger=Ledger.restore(ledger))
+        arrays, rows = rest()
+        return dataclasses.replace(learner, state=method.restore(arrays), ledger=Ledger.restore(rows))
 
-    history = History({local_path(path).resolve(): manifest.revision})
-    return Loaded(learner, complete, manifest.seed, Checkpoints(manifest.checkpoints, moved), history)
+    origins = {name: origin.beside(folder) for name, origin in manifest.origins.items()}
+    history = History([*manifest.ancestors, manifest.revision])
+    checkpoints = Checkpoints(manifest.checkpoints, moved, origins)
+    return Loaded(learner, complete, lambda: Ledger.restore(ledger()), manifest.seed, checkpoints, history)
+
+
+def stored_method(name: str, settings: Mapping[str, Any]) -> methods.Method[Any]:
+    """A setting that came after these were stored takes the value that keeps the old behaviour."""
+    return methods.create(name, {**methods.find(name).legacy, **settings})

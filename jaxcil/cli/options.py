@@ -1,7 +1,7 @@
 """Arguments and behaviour that several commands share."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,13 +9,15 @@ import typer
 from typer import Argument, Option
 
 from jaxcil.cli import terminal
-from jaxcil.errors import UnreadableError, UsageError
+from jaxcil.errors import UnreadableError, UsageError, some
 
 if TYPE_CHECKING:
     from jaxcil.classifier import Classifier
 
+SOURCES = "Class folders, a label table, a zip or tar file, Parquet files or tfds:NAME."
+
 Model = Annotated[str, Argument(metavar="MODEL", help="The model's folder.")]
-Source = Annotated[str, Argument(metavar="SOURCE", help="Class folders, Parquet, a folder of splits, or tfds:NAME.")]
+Source = Annotated[str, Argument(metavar="SOURCE", help=SOURCES)]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated.")
@@ -39,10 +41,11 @@ def unreadable_policy(skip: bool) -> Iterator[Callable[[str], None] | None]:
 
 def open_model(path: str | Path, weights: list[str] | None) -> Classifier:
     from jaxcil.classifier import Classifier
+    from jaxcil.store.model import read_manifest
 
-    if wrong := [pair for pair in weights or [] if "=" not in pair]:
-        raise UsageError(f"--weights takes NAME=PATH, not {wrong[0]!r}. `jaxcil info` lists the names.")
-    return Classifier.load(path, checkpoints=dict(pair.split("=", 1) for pair in weights or []))
+    return Classifier.load(
+        path, checkpoints=dict(_move(pair, read_manifest(path).checkpoints) for pair in weights or [])
+    )
 
 
 @contextlib.contextmanager
@@ -50,13 +53,16 @@ def editing(
     path: str, weights: list[str] | None, create: Callable[[], Classifier] | None = None
 ) -> Iterator[Classifier]:
     """Load, change and save a model, while other writers wait their turn."""
-    from jaxcil.store import model as stored
-    from jaxcil.store import snapshots
+    from jaxcil.store import index, snapshots
     from jaxcil.store.files import local_path
+    from jaxcil.store.model import read_manifest
 
     folder = local_path(path).resolve()
     if create is None:
-        stored.read_manifest(path)  # Locking would make a folder out of a misspelt name.
+        read_manifest(path)  # Locking would make a folder out of a misspelt name.
+    elif weights and not snapshots.latest(folder):
+        raise UsageError("--weights is for a model whose weights have moved. Give a new one --set encoders=PATH.")
+    index.require_room(folder)
     with snapshots.locked(folder):
         model = create() if create and not snapshots.latest(folder) else open_model(folder, weights)
         model.progress = terminal.progress
@@ -64,3 +70,11 @@ def editing(
         if model.change.happened:
             model.save(folder)
     terminal.show_change(model.change, model.classes)
+
+
+def _move(pair: str, names: Collection[str]) -> tuple[str, str]:
+    """Split NAME=PATH, in which either side may hold an equals sign."""
+    for name in sorted(names, reverse=True):
+        if pair.startswith(f"{name}="):
+            return name, pair.removeprefix(f"{name}=")
+    raise UsageError(f"--weights takes NAME=PATH, not {pair!r}. This model's names are: {some(list(names))}.")

@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from jaxcil.cli import terminal
-from jaxcil.cli.options import Assignments
+from jaxcil.cli.options import SOURCES, Assignments
 from jaxcil.cli.report import show
 from jaxcil.errors import UsageError
 
@@ -18,7 +18,7 @@ def run(
     config: Annotated[
         Path | None, typer.Argument(metavar="[CONFIG]", exists=True, dir_okay=False, help="A YAML file.")
     ] = None,
-    data: Annotated[str | None, Option(metavar="SOURCE", help="Class folders, Parquet or tfds:NAME.")] = None,
+    data: Annotated[str | None, Option(metavar="SOURCE", help=SOURCES)] = None,
     method: Annotated[
         str | None, Option(metavar="NAME", help="analytic, vila, privilege or a baseline.", show_default="analytic")
     ] = None,

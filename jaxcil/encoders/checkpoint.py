@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,24 +16,60 @@ from jaxcil.encoders.conversion import convert, resample_positions
 from jaxcil.encoders.layouts import Layout, UnsupportedError, open_clip, timm, transformers
 from jaxcil.encoders.towers import ImageTower, TextTower
 from jaxcil.errors import JaxcilError
+from jaxcil.store.origins import Facts
 
 Tower = ImageTower | TextTower
 
-_UNTRAINED = "untrained:"  # Before a name, this takes the architecture and draws its weights at random.
+UNTRAINED = "untrained:"  # Before a name, this takes the architecture and draws its weights at random.
+_CLIP_TOKENIZER, _CLIP_VOCABULARY = "openai/clip-vit-base-patch32", 49408
 
 
 class Checkpoint:
     """Opening one reads only its configuration, so a job whose features are cached loads no weights."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.folder, self._files = files.locate(name.removeprefix(_UNTRAINED))
-        self.image, self.text = _read_layout(self.folder, name)
+    def __init__(self, name: str, tokenizer_digests: Mapping[str, str] | None = None) -> None:
+        self.name, self.place = name, files.locate(name.removeprefix(UNTRAINED))
+        self.image, self.text = self.place.read(lambda: _read_layout(self.place.folder, name), files.SMALL_FILES)
+        self._files = [] if name.startswith(UNTRAINED) else self.place.weight_files()  # Now that they can be run.
+        self.tokenizer_digests = dict(tokenizer_digests or {})  # Those that it must have; by default, those it has.
         self._loaded: dict[tuple[Tower, str], devices.Tree] = {}
 
     @functools.cached_property
     def identity(self) -> str:
-        return "untrained" if self.name.startswith(_UNTRAINED) else files.identity(self._files)
+        return "untrained" if self.name.startswith(UNTRAINED) else files.identity(self._files)
+
+    @property
+    def facts(self) -> Facts:
+        """What its configuration says that changes features. Saved models hold these names and values."""
+        facts: Facts = {}
+        if self.image:
+            tower, _, view = self.image
+            facts |= _block_facts("image", tower) | {
+                "patch size": tower.patch_size,
+                "image size": view.size,
+                "short side": view.short_side,
+                "interpolation": view.resample.name.lower(),
+                "mean": list(view.mean),
+                "std": list(view.std),
+            }
+        return facts | (_block_facts("text", self.text.tower) if self.text else {})
+
+    @functools.cached_property
+    def tokenizer_folder(self) -> Path:
+        """Found and checked only when text is encoded, since predicting needs no tokenizer."""
+        place, expected = self.place, self.tokenizer_digests
+        shares_clips = self.text and (self.text.tower.family, self.text.tower.vocabulary) == ("clip", _CLIP_VOCABULARY)
+        if not place.has_tokenizer(expected) and place.commit and shares_clips:  # open_clip carries its own copy.
+            place = files.locate(_CLIP_TOKENIZER)
+            place.has_tokenizer(expected)
+        found = files.tokenizer_digests(place.folder)
+        if changed := [file for file, digest in expected.items() if found.get(file) != digest]:
+            raise JaxcilError(
+                f"{self.name} has another tokenizer than this model learned with: {changed[0]} has changed or gone. "
+                "Restore it from the original."
+            )
+        self.tokenizer_digests = expected or found
+        return place.folder
 
     def weights(self, tower: Tower, dtype: str) -> devices.Tree:
         """The parameters of one of its towers, on every device."""
@@ -42,7 +79,7 @@ class Checkpoint:
 
     def convert(self, tower: Tower) -> devices.Tree:
         """The same in float32 on the host, read afresh."""
-        if self.name.startswith(_UNTRAINED):
+        if self.name.startswith(UNTRAINED):
             return random_weights(tower)
         if isinstance(tower, TextTower):
             assert self.text
@@ -93,6 +130,16 @@ def parameter_count(tower: Tower) -> int:
     return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(shapes(tower)))
 
 
+def _block_facts(kind: str, tower: Tower) -> Facts:
+    return {
+        f"{kind} width": tower.shape.width,
+        f"{kind} depth": tower.shape.depth,
+        f"{kind} heads": tower.shape.heads,
+        f"{kind} activation": tower.shape.activation,
+        f"{kind} epsilon": tower.shape.epsilon,
+    }
+
+
 def _read_layout(folder: Path, name: str) -> Layout:
     try:
         if files.is_open_clip(folder):
@@ -109,6 +156,8 @@ def _read_layout(folder: Path, name: str) -> Layout:
         ) from None
     except KeyError as error:
         raise JaxcilError(f"The configuration of {name} lacks {error}. Restore it from the original.") from None
+    except (TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
+        raise JaxcilError(f"The configuration of {name} is wrong: {error}. Restore it from the original.") from None
 
 
 def _read_processor(folder: Path, name: str) -> dict[str, Any]:

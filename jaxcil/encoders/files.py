@@ -3,47 +3,104 @@
 import hashlib
 import json
 import re
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import huggingface_hub
-
+from jaxcil.encoders import hub
 from jaxcil.errors import JaxcilError, UsageError
+from jaxcil.store.files import local_path
 
-_SMALL_FILES = ["*.json", "*.txt", "*.model"]  # Configurations and tokenizers.
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@.+)?")
+SMALL_FILES = ("*.json", "*.txt", "*.model")  # Configurations and tokenizers.
+_VOCABULARIES = ({"tokenizer.json"}, {"vocab.json", "merges.txt"}, {"vocab.txt"}, {"spiece.model"})  # Any will do.
+_TOKENIZER_FILES = sorted(
+    {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "tokenizer.model"}.union(*_VOCABULARIES)
+)
+
+
+class Place(NamedTuple):
+    """Files from the Hub are downloaded when they are first missed, all from one commit."""
+
+    name: str
+    folder: Path
+    commit: str | None = None  # None for a local folder.
+
+    def read[Result](self, reader: Callable[[], Result], patterns: Sequence[str]) -> Result:
+        """What `reader` returns, if need be after downloading these files."""
+        try:
+            return reader()
+        except JaxcilError:
+            if not self.commit:
+                raise
+        hub.download(hub.pinned(self.name, self.commit), patterns)
+        return reader()
+
+    def weight_files(self) -> list[Path]:
+        stem = "open_clip_model" if is_open_clip(self.folder) else "model"  # A repository may hold both.
+        return self.read(lambda: self._weight_files(stem), [f"{stem}.safetensors*", f"{stem}-*.safetensors"])
+
+    def has_tokenizer(self, needed: Iterable[str] = ()) -> bool:
+        """Whether it has one at all. A cache that lacks part of it, or a `needed` file, is completed first."""
+
+        def present() -> set[str]:
+            return {name for name in _TOKENIZER_FILES if (self.folder / name).exists()}
+
+        def usable() -> bool:
+            return any(map(present().issuperset, _VOCABULARIES))
+
+        if self.commit:
+            name = hub.pinned(self.name, self.commit)
+            if not (usable() and present().issuperset(needed) and hub.cached(name, _TOKENIZER_FILES)):
+                hub.download(name, SMALL_FILES)
+        return usable()
+
+    def _weight_files(self, stem: str) -> list[Path]:
+        index = self.folder / f"{stem}.safetensors.index.json"
+        files = [self.folder / f"{stem}.safetensors"]
+        if index.exists() and not files[0].exists():
+            if not isinstance(shards := read_json(index).get("weight_map"), dict):
+                raise JaxcilError(f"{index} lists no weights. Restore it from the original.")
+            files = [self.folder / shard for shard in sorted(set(map(str, shards.values())))]
+        if missing := [path.name for path in files if not path.exists()]:
+            raise JaxcilError(
+                f"{self.name} has no {missing[0]}{', or the Hub is out of reach' if self.commit else ''}. "
+                "Only safetensors weights are read, because other formats can run code when loaded. "
+                "Convert them, or name a revision that has them, as owner/model@revision."
+            )
+        return files
 
 
 def canonical(name: str) -> str:
     """A local folder as an absolute path, so that a saved model finds it from anywhere."""
-    path = Path(name).expanduser()
-    return str(path.resolve()) if name and path.is_dir() else name
+    return str(folder.resolve()) if (folder := _local(name)) else name
 
 
-def locate(name: str) -> tuple[Path, list[Path]]:
-    """The folder and the weight files for a local path, `owner/repository` or `owner/repository@revision`."""
-    if (folder := Path(name).expanduser()).is_dir():
-        return folder, _weight_files(folder, name)
-    if not _HUB_NAME.fullmatch(name):
+def at_hand(name: str) -> bool:
+    """Whether a local folder or the Hub's cache holds weights under this name."""
+    folder = _local(name) or (hub.cached(name) if hub.NAME.fullmatch(name) else None)
+    return bool(folder and any(folder.glob("*.safetensors")))
+
+
+def locate(name: str) -> Place:
+    """Find a local path, `owner/repository` or `owner/repository@revision`. This downloads no weights."""
+    if folder := _local(name):
+        return Place(name, folder.resolve())
+    if not hub.NAME.fullmatch(name):
         raise UsageError(f"{name!r} is neither a checkpoint folder nor a Hugging Face name such as owner/model.")
-    try:
-        return _snapshot(name, local_files_only=True)  # Once cached, weights need no network and never change.
-    except OSError, JaxcilError:
-        pass
-    try:
-        return _snapshot(name, local_files_only=False)
-    except (OSError, ValueError) as error:
-        reason = str(error).strip().splitlines()[0]
-        raise JaxcilError(
-            f"Could not get {name} from the Hugging Face Hub: {reason} "
-            "Check the name and the network, or give a local folder that holds this checkpoint."
-        ) from None
+    folder = hub.cached(name) or hub.download(name, SMALL_FILES)  # Once cached, it needs no network and never changes.
+    return Place(name, folder, commit=folder.name)
 
 
 def identity(weight_files: list[Path]) -> str:
     """The SHA-256 of the weight file; for shards, of their joined hashes."""
     hashes = [_sha256(path) for path in weight_files]
     return hashes[0] if len(hashes) == 1 else hashlib.sha256("".join(hashes).encode()).hexdigest()
+
+
+def tokenizer_digests(folder: Path) -> dict[str, str]:
+    """For each of its files. White space is left out, since Git and editors change it."""
+    paths = [path for name in _TOKENIZER_FILES if (path := folder / name).exists()]
+    return {path.name: hashlib.sha256(path.read_bytes().translate(None, b" \t\r\n")).hexdigest() for path in paths}
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -56,46 +113,14 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def _snapshot(name: str, local_files_only: bool) -> tuple[Path, list[Path]]:
-    repository, _, revision = name.partition("@")
-
-    def fetch(patterns: list[str]) -> Path:
-        return Path(
-            huggingface_hub.snapshot_download(
-                repository,
-                revision=revision or None,
-                allow_patterns=patterns,
-                local_files_only=local_files_only,
-            )
-        )
-
-    stem = _weights_stem(fetch(_SMALL_FILES))  # Some repositories hold the same weights in two layouts.
-    folder = fetch([f"{stem}.safetensors", f"{stem}-*.safetensors"])
-    return folder, _weight_files(folder, name)
-
-
-def _weights_stem(folder: Path) -> str:
-    return "open_clip_model" if is_open_clip(folder) else "model"
-
-
 def is_open_clip(folder: Path) -> bool:
     """Repositories with both layouts are read as transformers ones, whose configuration is the fuller."""
     config = folder / "config.json"
     return (folder / "open_clip_config.json").exists() and not (config.exists() and "model_type" in read_json(config))
 
 
-def _weight_files(folder: Path, name: str) -> list[Path]:
-    stem = _weights_stem(folder)
-    index = folder / f"{stem}.safetensors.index.json"
-    files = [folder / f"{stem}.safetensors"]
-    if index.exists() and not files[0].exists():
-        files = [folder / shard for shard in sorted(set(read_json(index)["weight_map"].values()))]
-    if missing := [path.name for path in files if not path.exists()]:
-        raise JaxcilError(
-            f"{name} has no {missing[0]}. Only safetensors weights are read, because other formats can run "
-            "code when loaded. Convert them, or name a revision that has them, as owner/model@revision."
-        )
-    return files
+def _local(name: str) -> Path | None:
+    return folder if name and "://" not in name and (folder := local_path(name)).is_dir() else None
 
 
 def _sha256(path: Path) -> str:

@@ -25,7 +25,7 @@ class TextEncoder:
     def __init__(self, checkpoint: Checkpoint, dtype: Dtype = "auto") -> None:
         if checkpoint.text is None:
             raise UsageError(f"{checkpoint.name} has no text tower. Choose a CLIP, SigLIP or BERT checkpoint.")
-        if not any((checkpoint.folder / name).exists() for name in _VOCABULARY_FILES):
+        if not any((checkpoint.tokenizer_folder / name).exists() for name in _VOCABULARY_FILES):
             raise JaxcilError(
                 f"{checkpoint.name} has no tokenizer. Put its tokenizer.json beside the weights "
                 "(every CLIP shares that of openai/clip-vit-base-patch32)."
@@ -41,7 +41,7 @@ class TextEncoder:
 
     def tokenize(self, texts: Sequence[str]) -> tuple[Int[np.ndarray, "texts length"], Int[np.ndarray, " texts"]]:
         """The padded token ids, and where each text ends."""
-        tokenizer = _tokenizer(self.checkpoint.folder, self.tower.family)
+        tokenizer = _tokenizer(self.checkpoint.tokenizer_folder, self.tower.family)
         cleaned = [self._clean(text) for text in texts]
         encoded = tokenizer(cleaned, padding="max_length", truncation=True, max_length=self._length)
         ids = np.array(encoded["input_ids"], np.int32)

@@ -8,17 +8,19 @@ DIR/seed-1993/scratch/     unfinished training
 import contextlib
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import filelock
 
-from jaxcil import hosts, methods
+from jaxcil import hosts, saving
 from jaxcil.classifier import Classifier
+from jaxcil.encoders.checkpoints import Checkpoints
 from jaxcil.errors import JaxcilError, UsageError
 from jaxcil.experiments.results import Results, Run
 from jaxcil.store import remote, snapshots
 from jaxcil.store.files import local_path
+from jaxcil.store.index import Index
 from jaxcil.store.writer import Writer
 
 _OURS = re.compile(r"results\.json|accuracy\.png|seed-\d+/.*")
@@ -46,19 +48,17 @@ def claimed(out: Path | str) -> Iterator[tuple[Path, Writer]]:
         yield folder, writer
 
 
-def open_results(wanted: Results, folder: Path, out: object) -> Results:
-    """The results so far, if they are of the experiment `wanted`. `out` is the folder as the user knows it."""
+def open_results(wanted: Results, given: Collection[str], folder: Path, out: object) -> Results:
+    """The results so far, if they are of the experiment `wanted`.
+
+    `given` are the settings that the user chose, and `out` is the folder as the user knows it.
+    """
     if (path := folder / "results.json").exists():
         earlier = Results.read(path)
         # A run that saved nothing, perhaps because a setting was wrong, has nothing to protect.
         if any(record.accuracy or seed_folder(folder, record).exists() for record in earlier.runs):
-            # This adds the settings that a later version has brought.
-            earlier.settings = methods.create(earlier.method, earlier.settings).model_dump(mode="json")
-            if differences := earlier.differences(wanted):
-                raise UsageError(
-                    f"{out} holds another experiment: {'; '.join(differences)}. "
-                    "Repeat its settings to resume it, or choose another --out."
-                )
+            _require_same(earlier, wanted, given, out)
+            earlier.split.learned = wanted.split.learned
             _log.info("%s %s.", "This run has already finished in" if earlier.finished else "Resuming", out)
             return earlier
     elif (folder / "accuracy.png").exists():
@@ -70,12 +70,23 @@ def open_results(wanted: Results, folder: Path, out: object) -> Results:
     return wanted
 
 
+def open_checkpoints(results: Results, names: Collection[str]) -> Checkpoints:
+    """Those that the run began with, of which `names` are checked at once."""
+    checkpoints = Checkpoints(results.checkpoints, origins=results.origins, cure="Restore it, or choose another --out.")
+    for name in names:
+        checkpoints[name]
+    return checkpoints
+
+
 def open_model(results: Results, record: Run, folder: Path) -> Classifier:
     path = seed_folder(folder, record) / "model"
     if snapshots.latest(path):
         model = Classifier.load(path)
     else:
-        model = Classifier(results.method, seed=record.seed, **results.settings)
+        settings = saving.stored_method(results.method, results.settings).model_dump()
+        model = Classifier(results.method, seed=record.seed, **settings)
+        if path.is_dir() and hosts.leads():  # A kill in the first save left part of a snapshot. Work beside it.
+            Index.read(path).write(path)
     learned = {name for classes in record.tasks[: model.tasks] for name in classes}
     if model.tasks - len(record.accuracy) not in (0, 1) or model.classes.keys() != learned:
         raise JaxcilError(f"{path} is not the model that this run left there. Restore it, or choose another --out.")
@@ -85,3 +96,26 @@ def open_model(results: Results, record: Run, folder: Path) -> Classifier:
 
 def seed_folder(folder: Path, record: Run) -> Path:
     return folder / f"seed-{record.seed}"
+
+
+def _require_same(earlier: Results, wanted: Results, given: Collection[str], out: object) -> None:
+    # A run keeps the settings that it began with. Where a default has come or changed since, that is no conflict.
+    method = saving.stored_method(earlier.method, earlier.settings)
+    former = {**method.legacy, "attention": "plain"} if earlier.format == 1 else {}
+    compared = {
+        key: value
+        for key, value in method.model_dump(mode="json").items()
+        if key in given or (key in earlier.settings and (key, value) not in former.items())
+    }
+    if differences := earlier.model_copy(update={"settings": compared}).differences(wanted):
+        raise UsageError(
+            f"{out} holds another experiment: {'; '.join(differences)}. "
+            "Repeat its settings to resume it, or choose another --out."
+        )
+    if [(run.seed, run.tasks) for run in earlier.runs] != [(run.seed, run.tasks) for run in wanted.runs]:
+        raise JaxcilError(f"The results.json in {out} lists other tasks. Restore it, or choose another --out.")
+    if earlier.precision != wanted.precision and not earlier.finished:
+        raise UsageError(
+            f"The run in {out} began in {earlier.precision}, but dtype=auto means {wanted.precision} here. "
+            "Resume it on the kind of machine that began it, or choose another --out."
+        )

@@ -13,6 +13,7 @@ import numpy as np
 from jaxcil import devices, hosts
 from jaxcil.classifier import Classifier
 from jaxcil.data.screening import require_openable
+from jaxcil.encoders.running import resolve_dtype
 from jaxcil.experiments import cost, directory, metrics, plots, published
 from jaxcil.experiments.benchmarks import BENCHMARKS
 from jaxcil.experiments.config import Experiment
@@ -64,15 +65,21 @@ def run(
     workload = _workload(streams)
     probe.check(workload)
     wanted = _describe(experiment, inputs.source, probe, images, streams)
+    if wanted.split.learned:
+        _log.warning(
+            "%d of the test images are training images too, which flatters the accuracy.", wanted.split.learned
+        )
     # The seeds share this context's weights and features.
     shared = dataclasses.replace(
         probe.context(), total_classes=workload.classes, total_tasks=len(streams[0]), largest_task=workload.largest_task
     )
     with directory.claimed(out) as (folder, writer):
-        results = directory.open_results(wanted, folder, out)
+        results = directory.open_results(wanted, experiment.settings, folder, out)
         hosts.require_same(repr((results.settings, results.split.fingerprint, [run.accuracy for run in results.runs])))
         if results is wanted:
             _save_results(results, folder, writer)
+        else:
+            shared = dataclasses.replace(shared, checkpoints=directory.open_checkpoints(results, wanted.checkpoints))
         for record, tasks in zip(results.runs, streams, strict=True):
             if not record.finished:
                 _run_seed(results, record, tasks, shared, folder, writer, options)
@@ -84,6 +91,7 @@ def _run_seed(
     results: Results, record: Run, tasks: Sequence[Task], shared: Context, out: Path, writer: Writer, options: Options
 ) -> None:
     model, folder = directory.open_model(results, record, out), directory.seed_folder(out, record)
+    shared.checkpoints.include(model.checkpoints)
     model.checkpoints = shared.checkpoints
     for index in range(len(record.accuracy), len(tasks)):
         context = dataclasses.replace(
@@ -101,6 +109,7 @@ def _run_seed(
         measured = results.protocol["evaluate"] == "every" or index in (0, len(tasks) - 1)
         record.record(_measure(model, tasks[: index + 1], context) if measured else None)
         record.learned, results.cost = model.method.summary(model.state), cost.measure(model, context)
+        results.checkpoints, results.origins = dict(model.checkpoints.identities), model.checkpoints.origins()
         record.encoded += context.encoded.total() - encoded
         record.peak_bytes = max(record.peak_bytes, devices.peak_memory())
         record.seconds += time.perf_counter() - started
@@ -146,6 +155,8 @@ def _describe(
 ) -> Results:
     train, test = ([example for examples in side.values() for example in examples] for side in images[:2])
     papers = experiment.benchmark and BENCHMARKS[experiment.benchmark].is_papers(len(train), len(test))
+    trained = {example.digest for tasks in streams for task in tasks for example in task.train}
+    dtype = getattr(model.method, "dtype", None)
     split = SplitRecord(
         fingerprint=fingerprint(streams),
         images=image_fingerprint(images),
@@ -153,6 +164,7 @@ def _describe(
         classes=len(images.train),
         train_images=sum(len(task.train) for task in streams[0]),
         test_images=len(test),
+        learned=sum(example.digest in trained for example in test),
         held_out=[example.name for example in test] if images.own_split else None,
     )
     return Results(
@@ -162,6 +174,8 @@ def _describe(
         settings=model.method.model_dump(mode="json"),
         names=class_names(experiment, list(images.train)),
         checkpoints=model.checkpoints.identities,
+        origins=model.checkpoints.origins(),
+        precision=dtype and resolve_dtype(dtype),
         device=devices.describe(),
         versions=versions(),
         runs=[

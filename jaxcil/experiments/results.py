@@ -3,7 +3,7 @@
 import importlib.metadata
 import platform
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import BaseModel
@@ -11,19 +11,30 @@ from pydantic import BaseModel
 from jaxcil.errors import JaxcilError
 from jaxcil.experiments import metrics
 from jaxcil.store import remote
-from jaxcil.store.files import write_json
+from jaxcil.store.files import parse_json, write_json
+from jaxcil.store.origins import Origin
 
-FORMAT = 1
+FORMAT = 2
 HEADLINE = ("base", "last", "average", "base_classes", "new_classes", "harmonic_mean", "top5", "forgetting")
 _LISTED_DIFFERENCES = 10
 _LIBRARIES = ("jaxcil", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "pillow", "transformers")
+_PER_TASK = ("accuracy", "top5", "base_classes", "new_classes", "harmonic_mean", "forgetting", "matrix")
+_PROTOCOL = {"benchmark", "tasks", "base", "ways", "shots", "evaluate"}  # The keys that reports read.
+
+# A file's name need not be UTF-8, but JSON must.
+FileName = Annotated[
+    str,
+    pydantic.BeforeValidator(
+        lambda name: name.encode(errors="backslashreplace").decode() if isinstance(name, str) else name
+    ),
+]
 
 
 class Run(BaseModel):
     """One seed. Each list of figures grows by an entry per task, which is None where nothing was measured."""
 
     seed: int
-    tasks: list[list[str]]
+    tasks: list[list[str]] = pydantic.Field(min_length=1)
     accuracy: list[float | None] = []
     top5: list[float | None] = []
     base_classes: list[float | None] = []  # On the first task's classes.
@@ -35,6 +46,14 @@ class Run(BaseModel):
     encoded: int = 0  # How many features were computed, not found in the cache.
     peak_bytes: int = 0  # Of the process, on its accelerators if it has any.
     learned: dict[str, Any] = {}  # What the method settled by itself, such as the ridge.
+
+    @pydantic.model_validator(mode="after")
+    def _in_step(self) -> Self:
+        lengths = {len(getattr(self, name)) for name in _PER_TASK}
+        ragged = any(row is not None and len(row) != task for task, row in enumerate(self.matrix, start=1))
+        if ragged or len(lengths) > 1 or max(lengths) > len(self.tasks):
+            raise ValueError("its figures do not fit its tasks")
+        return self
 
     @property
     def finished(self) -> bool:
@@ -78,23 +97,35 @@ class SplitRecord(BaseModel):
     classes: int
     train_images: int
     test_images: int
-    held_out: list[str] | None = None  # The test images, if the source had no test split.
+    learned: int | None = None  # How many test images are training images too. Early results lack this.
+    held_out: list[FileName] | None = None  # The test images, if the source had no test split.
 
 
 class Results(BaseModel):
     format: int = FORMAT
     method: str
-    data: str
+    data: FileName
     protocol: dict[str, Any]
     settings: dict[str, Any]
     names: dict[str, str] = {}
-    checkpoints: dict[str, str]
+    checkpoints: dict[str, str]  # Name to the SHA-256 of its weights.
+    origins: dict[str, Origin] = {}
+    precision: str | None = None  # What `dtype` came to, if the method has one.
     device: dict[str, Any]
     versions: dict[str, str]
-    runs: list[Run]
+    runs: list[Run] = pydantic.Field(min_length=1)
     split: SplitRecord
     cost: Cost | None = None
     published: Published | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _whole(self) -> Self:
+        if not self.protocol.keys() >= _PROTOCOL or (any(run.accuracy for run in self.runs) and not self.cost):
+            raise ValueError("it lacks its protocol or its cost")
+        if self.precision is None and (dtype := self.settings.get("dtype")):  # Early results did not record it.
+            automatic = "float32" if self.device.get("platform") == "cpu" else "bfloat16"
+            self.precision = automatic if dtype == "auto" else str(dtype)
+        return self
 
     @property
     def headline(self) -> dict[str, float | None]:
@@ -115,11 +146,9 @@ class Results(BaseModel):
         return [f"{key} was {before[key]} and is now {after.get(key)}" for key in changed[:_LISTED_DIFFERENCES]]
 
     def _identity(self) -> dict[str, Any]:
-        weights = {f"the SHA-256 of {name}": identity[:12] for name, identity in self.checkpoints.items()}
         return {
             **self.protocol,
             **self.settings,
-            **weights,
             "the split's fingerprint": self.split.fingerprint,
             **{f"the name of {name}": self.names.get(name, name) for task in self.runs[0].tasks for name in task},
         }
@@ -130,12 +159,12 @@ class Results(BaseModel):
     @classmethod
     def read(cls, path: Path | str) -> Self:
         try:
-            results = cls.model_validate_json(remote.read_bytes(path) if isinstance(path, str) else path.read_bytes())
-        except pydantic.ValidationError:
+            record = parse_json(remote.read_bytes(path) if isinstance(path, str) else path.read_bytes())
+            if isinstance(found := record.get("format"), int) and found > FORMAT:
+                raise JaxcilError(f"{path} has format {found}, and this jaxcil reads up to {FORMAT}. Upgrade it.")
+            return cls.model_validate(record)
+        except ValueError:
             raise JaxcilError(f"{path} is damaged, or was not written by jaxcil. Choose another folder.") from None
-        if results.format > FORMAT:
-            raise JaxcilError(f"{path} has format {results.format}, and this jaxcil reads up to {FORMAT}. Upgrade it.")
-        return results
 
 
 def versions() -> dict[str, str]:

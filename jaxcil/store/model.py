@@ -9,37 +9,42 @@ from typing import Any, NamedTuple
 import pydantic
 
 from jaxcil.errors import JaxcilError
-from jaxcil.store import snapshots
+from jaxcil.store import format1, index, seals, snapshots
 from jaxcil.store.files import local_path
 from jaxcil.store.ledger import Ledger
+from jaxcil.store.origins import Origin
 
 Arrays = dict[str, Any]
 
-FORMAT = 1
 LEARNING_ONLY = {"inv_gram", "gram", "basis"}  # The heads' large matrices, wherever a state holds them.
+_RECORDED_ANCESTORS = 1000  # So that a manifest does not grow for ever.
 
 
 class Manifest(pydantic.BaseModel):
-    format: int = FORMAT
+    format: int = seals.FORMAT
     method: str
     settings: dict[str, Any]  # All of them, so that a changed default cannot change a saved model.
     seed: int
-    tasks: int
+    tasks: pydantic.PositiveInt
     classes: dict[str, int]  # Name to image count, in the order of the score columns.
     names: dict[str, str]  # Readable names that the user gave.
     checkpoints: dict[str, str]  # Name to the SHA-256 of its weights.
+    origins: dict[str, Origin] = {}
     summary: dict[str, float]
     revision: str = pydantic.Field(default_factory=lambda: uuid.uuid4().hex)
+    ancestors: list[str] = pydantic.Field([], exclude=True)  # The revisions that led to this one.
 
 
 class Saved(NamedTuple):
+    folder: Path  # The one that holds its snapshot.
     manifest: Manifest
     scoring: Arrays  # The state, with None for what only learning needs.
     complete: Callable[[], tuple[Arrays, Arrays]]  # Reads the whole state, and the ledger.
+    ledger: Callable[[], Arrays]  # Reads the ledger alone.
 
 
-def save(folder: Path, manifest: Manifest, state: Any, ledger: Ledger, *, keep: int, replaces: str | None) -> None:
-    """`replaces` is the revision that the caller last saw in this folder, if any."""
+def save(folder: Path, manifest: Manifest, state: Any, ledger: Ledger, *, keep: int, overwrite: bool) -> None:
+    """Without `overwrite`, only one of the manifest's ancestors is replaced."""
     from flax import serialization, traverse_util
 
     scoring = traverse_util.flatten_dict(
@@ -50,15 +55,16 @@ def save(folder: Path, manifest: Manifest, state: Any, ledger: Ledger, *, keep: 
     learning = {path: arrays for path, arrays in scoring.items() if path[-1] in LEARNING_ONLY}
     parts = {
         "scoring": traverse_util.unflatten_dict(scoring | dict.fromkeys(learning)),
-        "learning": {"state": traverse_util.unflatten_dict(learning), "ledger": ledger},
+        "learning": {"state": traverse_util.unflatten_dict(learning), "format": seals.FORMAT},  # Never empty.
+        "ledger": snapshots.Table(serialization.to_state_dict(ledger)),
     }
+    order = list(manifest.classes)  # A formatter may sort an object's keys, but leaves a list alone.
+    record = manifest.model_dump() | {"order": order, "ancestors": manifest.ancestors[-_RECORDED_ANCESTORS:]}
+    index.require_room(folder)
     with snapshots.locked(folder):
-        if replaces and snapshots.latest(folder) and read_manifest(folder).revision != replaces:
-            raise JaxcilError(
-                f"{folder} has changed since this model was loaded, and saving would undo that change. "
-                "Load it again and repeat the step, or save to another folder."
-            )
-        snapshots.save(folder, parts, manifest.model_dump(), keep)
+        if not overwrite and (present := snapshots.read(folder, _manifest)):
+            _require_ancestor(present, manifest, folder)
+        snapshots.save(folder, parts, record, keep)
 
 
 def read_manifest(path: str | os.PathLike[str]) -> Manifest:
@@ -68,14 +74,30 @@ def read_manifest(path: str | os.PathLike[str]) -> Manifest:
 def load(path: str | os.PathLike[str]) -> Saved:
     def reader(snapshot: snapshots.Snapshot) -> Saved:
         manifest, held, scoring = _manifest(snapshot), snapshot.hold("learning"), snapshot.read("scoring")
+        if manifest.format == 1:  # Its ledger lies in `learning`.
+            manifest.classes = format1.checked_classes(snapshot, manifest.classes, manifest.tasks)
+        ledger = snapshot.hold("ledger") if manifest.format > 1 else lambda: held()["ledger"]
 
         def complete() -> tuple[Arrays, Arrays]:
             rest = held()
-            return _filled(scoring, rest["state"]), rest["ledger"]
+            return _filled(scoring, rest["state"]), rest.get("ledger") or ledger()
 
-        return Saved(manifest, scoring, complete)
+        return Saved(snapshot.path.parent.resolve(), manifest, scoring, complete, ledger)
 
     return _read(path, reader)
+
+
+def _require_ancestor(present: Manifest, wanted: Manifest, folder: Path) -> None:
+    if present.revision in (wanted.revision, *wanted.ancestors):
+        return
+    if set(present.ancestors).isdisjoint(wanted.ancestors):
+        raise JaxcilError(
+            f"{folder} holds another model. Save to another folder, or pass overwrite=True to replace it."
+        )
+    raise JaxcilError(
+        f"{folder} has changed since this model was loaded or saved, and saving would undo that change. "
+        "Load it again and repeat the step, save to another folder, or pass overwrite=True."
+    )
 
 
 def _filled(scoring: Arrays | None, learning: Arrays) -> Arrays:
@@ -91,8 +113,10 @@ def _read[Result](path: str | os.PathLike[str], reader: Callable[[snapshots.Snap
 
 
 def _manifest(snapshot: snapshots.Snapshot) -> Manifest:
-    if (found := snapshot.manifest["format"]) > FORMAT:
-        raise JaxcilError(
-            f"{snapshot.path.parent} has format {found}, and this jaxcil reads up to {FORMAT}. Upgrade it."
-        )
-    return Manifest.model_validate(snapshot.manifest)
+    try:
+        manifest = Manifest.model_validate({"format": 1} | snapshot.manifest)
+    except pydantic.ValidationError as error:
+        raise ValueError(f"{index.MANIFEST} has no valid `{error.errors()[0]['loc'][0]}`") from None
+    if manifest.format > 1:
+        manifest.classes = {name: manifest.classes[name] for name in snapshot.manifest["order"]}
+    return manifest

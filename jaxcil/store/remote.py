@@ -11,8 +11,9 @@ import fsspec
 
 from jaxcil.errors import JaxcilError, UsageError
 from jaxcil.locations import cache_folder
+from jaxcil.store.index import INDEX, MANIFEST
 
-_MARKERS = ("manifest.json", "results.json")  # Each vouches for files that must be there before it.
+_MARKERS = (MANIFEST, INDEX, "results.json")  # Each vouches for files that must be there before it.
 
 
 def is_remote(place: object) -> bool:
@@ -46,16 +47,20 @@ def read_bytes(url: str) -> bytes:
 
 def _push(folder: Path, sent: dict[str, Any], url: str) -> None:
     now = _stamps(folder)
+    changed = sorted((name for name in now if sent.get(name) != now[name]), key=_rank)
+    gone = sorted(sent.keys() - now.keys(), key=_rank)
+    # Beside a folder's first index, the snapshot of format 1 that it replaces would look like a copy from elsewhere.
+    late = [name for name in changed if name.endswith(INDEX) and name not in sent]
     with _reporting(url):
         bucket, root = fsspec.url_to_fs(url)
-        for name in sorted(now, key=_rank):
-            if sent.get(name) != now[name]:
+        for name in [*(name for name in changed if name not in late), *gone, *late]:
+            if name in now:
                 bucket.makedirs(str(PurePosixPath(root, name).parent), exist_ok=True)
                 bucket.put_file(str(folder / name), f"{root}/{name}")
                 sent[name] = now[name]
-        for name in sorted(sent.keys() - now.keys(), key=_rank, reverse=True):
-            bucket.rm_file(f"{root}/{name}")
-            del sent[name]
+            else:
+                bucket.rm_file(f"{root}/{name}")
+                del sent[name]
 
 
 def _rank(name: str) -> list[bool]:

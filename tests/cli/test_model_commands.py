@@ -113,7 +113,7 @@ def test_wrong_calls_change_nothing(model, colours, tmp_path):
     assert "something other than" in jaxcil("learn", tmp_path / "first", colours, status=1).stderr
     assert "does not exist" in jaxcil("learn", tmp_path / "new", tmp_path / "typo", status=2).stderr
     assert "holds no jaxcil model" in jaxcil("forget", tmp_path / "new", "--class", "red", status=1).stderr
-    assert sorted(path.name for path in tmp_path.glob("*/*") if path.name != ".lock") == [
+    assert sorted(path.name for path in tmp_path.glob("*/*") if path.is_dir()) == [
         "green",
         "red",
         "snapshot-000001",

@@ -83,7 +83,7 @@ def test_a_run_in_a_bucket_resumes_and_keeps_only_its_latest_model(experiment, t
     results = loop.run(experiment, url, loop.Options(after_task=lambda run: tasks.append(len(run.accuracy))))
     assert tasks == [2, 3]
     assert report.read([url])["run"].runs == results.runs
-    assert {path.split("/")[5] for path in bucket.find(f"{url}/seed-1993")} == {"snapshot-000003"}
+    assert {path.split("/")[5] for path in bucket.find(f"{url}/seed-1993")} == {"jaxcil.json", "snapshot-000003"}
     assert bucket.cat(f"{url}/notes.txt") == b"mine"
 
 

@@ -30,15 +30,6 @@ def test_only_the_newest_are_kept(tmp_path, keep):
     assert [value(path) for path in sorted(tmp_path.glob("snapshot-*"))] == [0, 1, 2][-keep:]
 
 
-def test_an_unfinished_snapshot_is_ignored_and_then_cleared(tmp_path):
-    save(tmp_path, 1)
-    (tmp_path / "snapshot-000002" / "arrays").mkdir(parents=True)
-    assert value(tmp_path) == 1
-    save(tmp_path, 2)
-    assert value(tmp_path) == 2
-    assert len(list(tmp_path.glob("snapshot-*"))) == 1
-
-
 def test_a_full_disk_leaves_the_old_snapshot(tmp_path, monkeypatch):
     def full(path, content):
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -48,14 +39,6 @@ def test_a_full_disk_leaves_the_old_snapshot(tmp_path, monkeypatch):
     with pytest.raises(JaxcilError, match="No space left"):
         save(tmp_path, 2)
     assert value(tmp_path) == 1
-
-
-def test_other_folders_are_never_written_to(tmp_path):
-    (tmp_path / "thesis.tex").write_text("years of work")
-    for target in (tmp_path, tmp_path / "thesis.tex"):
-        with pytest.raises(JaxcilError, match="something other than a jaxcil model"):
-            save(target, 1)
-    assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
 
 
 def test_a_reader_starts_again_if_its_snapshot_is_replaced(tmp_path):

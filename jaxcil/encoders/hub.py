@@ -1,0 +1,47 @@
+"""The Hugging Face Hub and its cache. A name is `owner/repository` or `owner/repository@revision`."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import huggingface_hub
+
+from jaxcil.errors import JaxcilError
+from jaxcil.store.seals import brief
+
+NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@.+)?")
+
+
+def pinned(name: str, commit: str) -> str:
+    return f"{name.partition('@')[0]}@{commit}"
+
+
+def cached(name: str, patterns: Sequence[str] = ()) -> Path | None:
+    """Its folder in the cache, unless that is known to lack one of these files. The network is not used."""
+    try:
+        return _snapshot(name, patterns, local_files_only=True)
+    except OSError, ValueError:
+        return None
+
+
+def download(name: str, patterns: Sequence[str]) -> Path:
+    try:
+        return _snapshot(name, patterns, local_files_only=False)
+    except Exception as error:  # The HTTP and Xet clients each have errors of their own.
+        responses = (getattr(each, "response", None) for each in (error, error.__cause__))
+        if any(response is not None and response.status_code in (401, 403) for response in responses):
+            cure = (
+                "Check the name. If the model is gated or private, ask for access on its page and run `hf auth login`."
+            )
+        else:
+            cure = "Check the name and the network and try again, or give a local folder that holds this checkpoint."
+        raise JaxcilError(f"Could not get {name} from the Hugging Face Hub: {brief(error)} {cure}") from None
+
+
+def _snapshot(name: str, patterns: Sequence[str], local_files_only: bool) -> Path:
+    repository, _, revision = name.partition("@")
+    return Path(
+        huggingface_hub.snapshot_download(
+            repository, revision=revision or None, allow_patterns=list(patterns), local_files_only=local_files_only
+        )
+    )

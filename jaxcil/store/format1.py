@@ -1,0 +1,33 @@
+"""A manifest of format 1 has no seal, and only the order of its keys ties classes to score columns.
+
+Its ledger tells whether they still fit. Columns come in order of arrival, and by name within a task.
+"""
+
+import numpy as np
+
+from jaxcil.store.index import MANIFEST
+from jaxcil.store.snapshots import Snapshot
+
+_KEYS = ["format", "method", "settings", "seed", "tasks", "classes"]  # How it began when it was written.
+
+
+def checked_classes(snapshot: Snapshot, classes: dict[str, int], tasks: int) -> dict[str, int]:
+    """The classes in the order of the score columns, or a ValueError if that is in doubt."""
+    ledger = snapshot.peek("learning", "ledger")["ledger"]
+    live = ledger["labels"] >= 0
+    counts = np.bincount(ledger["labels"][live]).tolist()
+    if sorted(counts) != sorted(classes.values()):
+        raise ValueError(f"the image counts in {MANIFEST} have changed")
+    order = list(classes) if list(snapshot.manifest)[: len(_KEYS)] == _KEYS else _recovered(classes, counts, tasks)
+    first = [order[label] for label in np.unique(ledger["labels"][live & (ledger["tasks"] == 0)])]
+    if [classes[name] for name in order] != counts or first != sorted(first):
+        raise ValueError(f"the classes in {MANIFEST} have been reordered or renamed")
+    return {name: classes[name] for name in order}
+
+
+def _recovered(classes: dict[str, int], counts: list[int], tasks: int) -> list[str]:
+    if tasks == 1:
+        return sorted(classes)
+    if len(by_count := {count: name for name, count in classes.items()}) < len(classes):
+        raise ValueError(f"the keys of {MANIFEST} have been reordered, which has lost the order of its classes")
+    return [by_count[count] for count in counts]
