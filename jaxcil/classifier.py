@@ -13,6 +13,7 @@ from jaxtyping import Float
 from jaxcil import concurrency, devices, editing, hosts, identity, methods, saving
 from jaxcil.data import Example, given
 from jaxcil.data.examples import class_name
+from jaxcil.data.names import require_distinct
 from jaxcil.data.screening import OnUnreadable, screened
 from jaxcil.encoders.checkpoints import Checkpoints
 from jaxcil.errors import JaxcilError, UnreadableError, UsageError, some, suggest
@@ -155,6 +156,7 @@ class Classifier:
         learner, base = _learned(self._whole()), self.context()
         classes, known = _active_classes(learner), learner.ledger.rows_by_digest()
         examples = given.labelled(images, labels, test=True)
+        require_distinct(dict.fromkeys(example.label for example in examples), classes)
         unknown = dict(collections.Counter(example.label for example in examples if example.label not in classes))
 
         def work(examples: Sequence[Example]) -> Evaluation:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from jaxcil import identity, reconcile
 from jaxcil.data import Example
+from jaxcil.data.names import require_distinct
 from jaxcil.data.screening import OnUnreadable, screened
 from jaxcil.errors import JaxcilError, UnreadableError
 from jaxcil.learner import Learner
@@ -29,13 +30,15 @@ def learn(
     """Learn what is new, and relabel what has moved. `check` refuses a job that is too large."""
     if not examples and not before.tasks:
         raise JaxcilError("None of the images can be read, so there is nothing to learn.")
+    labels = dict.fromkeys(example.label for example in examples)
     if count := len(reconcile.to_learn(before, examples, {}).additions):  # At most this many.
-        classes = len({*before.classes, *(example.label for example in examples)})
+        classes = len({*before.classes, *labels})
         check(Workload(0 if before.tasks else count, images=count, classes=classes, largest_task=count))
     exact = before.exact(base, before.tasks)
     examples, pixels = identity.identify(before.ledger, examples, base, functools.partial(before.features, base=exact))
     reconcile.report_shared(examples)
     renamed = reconcile.to_rename(before, examples)
+    require_distinct(labels, [name for name in before.classes if name in labels or name not in renamed])
     additions, removals = reconcile.to_learn(before, examples, renamed)
     as_learned = before.require_reversible(removals, base, "relabel")
     after = (before.copy() if additions or removals else before).rename(renamed, names, base)

@@ -71,6 +71,31 @@ def test_the_whole_workflow(colours, frozen, tmp_path):
     assert classes(model) == {"white": 10}
 
 
+def test_eval_and_forget_say_which_images_were_learned_before(model, colours, tmp_path):
+    second = folder_of(colours, tmp_path / "second", "red", "white")
+    result = jaxcil("eval", model, folder_of(colours, second, "green", split="test"), "--json")
+    assert json.loads(result.stdout)["learned"] == 10 and "has learned 10 of these 14 images" in result.stderr
+    jaxcil("learn", model, second)
+    (second / "green" / "empty.jpg").touch()
+    assert "--skip-unreadable" in jaxcil("forget", model, second, status=1).stderr
+    said = jaxcil("forget", model, second, "--skip-unreadable").stdout
+    assert "Forgot 24 images. 10 of them came from earlier calls" in said
+    assert classes(model) == {"green": 10}
+
+
+def test_info_counts_the_images_of_retired_classes_without_naming_them(model):
+    jaxcil("forget", model, "--class", "green")
+    assert "Images of retired classes: 10" in (shown := jaxcil("info", model).stdout) and "green" not in shown
+    assert json.loads(jaxcil("info", model, "--json").stdout)["retired_images"] == 10
+
+
+def test_a_cache_that_cannot_be_made_stops_learning_but_not_prediction(model, colours, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("JAXCIL_CACHE", str(tmp_path / "file" / "cache"))
+    assert "\tred\t" in jaxcil("predict", model, colours / "test/red/0.png").stdout
+    assert "Set JAXCIL_CACHE" in jaxcil("learn", model, colours, status=1).stderr
+
+
 def test_two_learners_at_once_lose_nothing(colours, frozen, tmp_path):
     def learn(name):
         python(

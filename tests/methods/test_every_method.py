@@ -68,6 +68,13 @@ def test_it_learns_resumes_exactly_and_judges_each_image_alone(colours, settings
     assert model.evaluate(colours).accuracy == results.headline["last"]
     alone = np.vstack([model.scores(path) for path in test[::3]])
     np.testing.assert_allclose(alone, together[::3], atol=1e-4 * np.abs(together).max())
+    train, swap = sorted(colours.glob("train/*/*")), {"red": "green", "green": "red", "white": "ivory"}
+    before = [prediction.label for prediction in model.predict(test)]
+    model.learn(train, [swap.get(path.parent.name, path.parent.name) for path in train])
+    assert model.change.relabelled == 30 and model.tasks == 2
+    if name not in ("analytic", "vila", "zero-shot"):  # These read the names, which now say something else.
+        assert [prediction.label for prediction in model.predict(test)] == [swap.get(each, each) for each in before]
+    model.learn(colours)
     assert "red" not in {prediction.label for prediction in model.retire("red").predict(test)}
     assert len(model.learn(colours / "test").classes) == 6
 
