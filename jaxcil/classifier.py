@@ -1,6 +1,7 @@
 """The model that users hold: it learns, forgets, predicts, and is saved."""
 
 import collections
+import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -54,7 +55,7 @@ class Classifier:
         self.checkpoints = Checkpoints()
         self.change = Change()
         self._learner = Learner(methods.create(method, settings))
-        self._unread: Callable[[], Learner] | None = None  # What only learning needs stays on disk until then.
+        self._unread: saving.Loaded | None = None  # What only learning needs stays on disk until then.
         self._history = saving.History()
         self._changing, self._reading = concurrency.Lock(), concurrency.Lock()
 
@@ -153,7 +154,7 @@ class Classifier:
         on_unreadable: OnUnreadable | None = None,
     ) -> Evaluation:
         """Score a source's test split (all of it, if it has no splits), or images with their labels."""
-        learner, base = _learned(self._whole()), self.context()
+        learner, base = _learned(self._with_ledger()), self.context()
         classes, known = _active_classes(learner), learner.ledger.rows_by_digest()
         examples = given.labelled(images, labels, test=True)
         require_distinct(dict.fromkeys(example.label for example in examples), classes)
@@ -190,7 +191,7 @@ class Classifier:
         concurrency.require_unforked()
         loaded = saving.load(path, checkpoints)
         model = cls(loaded.learner.method.name, seed=loaded.seed, **loaded.learner.method.model_dump())
-        model._learner, model._unread = loaded.learner, loaded.complete
+        model._learner, model._unread = loaded.learner, loaded
         model.checkpoints, model._history = loaded.checkpoints, loaded.history
         return model
 
@@ -231,10 +232,15 @@ class Classifier:
         )
         self._learner, self.change = after, change
 
+    def _with_ledger(self) -> Learner:
+        """Enough to score with and to know images by, without reading the head's large matrix."""
+        with self._reading:
+            return dataclasses.replace(self._learner, ledger=self._unread.ledger()) if self._unread else self._learner
+
     def _whole(self) -> Learner:
         with self._reading:
             if self._unread:
-                self._learner, self._unread = self._unread(), None
+                self._learner, self._unread = self._unread.complete(), None
         return _intact(self._learner)
 
 
@@ -244,7 +250,7 @@ def _chunks(examples: Iterable[Example], size: int, most: int) -> Iterator[list[
     held = 0
     for example in examples:
         chunk.append(example)
-        held += getattr(example, "held_bytes", 0)
+        held += example.held_bytes
         if len(chunk) == size or (len(chunk) % _FIRST_CHUNK == 0 and held > most * _BYTES_PER_IMAGE):
             yield chunk
             chunk, held, size = [], 0, min(2 * size, most)

@@ -94,6 +94,8 @@ def test_a_retired_class_returns_as_if_it_had_stayed(colours, frozen, tmp_path):
     returned.retire("yellow").save(tmp_path)
     assert b"yellow" not in content_of(tmp_path) and b"Alice" not in content_of(tmp_path)
     returned, again = Classifier.load(tmp_path), [colours / "test/yellow/0.png"]
+    assert "yellow" not in dict(returned.predict(again, top=9)[0].top)
+    assert returned.evaluate(colours / "train").learned == 50
     assert returned.learn(again, ["yellow"], names={"yellow": "Alice Smith"}).change.new_classes == ["yellow"]
     assert_alike(returned, stayed.learn(again, ["yellow"]), colours)
 

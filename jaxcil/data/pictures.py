@@ -33,7 +33,10 @@ def from_picture(image: Any, name: str, label: object, *, copy: bool = False) ->
         return unreadable(name, label, str(error))
     size, content = picture.size, picture.tobytes()
     identity = digest(str(size).encode() + content)
-    return Example(name, class_name(label), identity, (lambda: Image.frombytes("RGB", size, content)) if copy else load)
+    example = Example(name, class_name(label), identity, load)
+    if copy:
+        return example._replace(load=lambda: Image.frombytes("RGB", size, content), held_bytes=len(content))
+    return example
 
 
 def is_encoded(item: Any) -> bool:
@@ -45,7 +48,7 @@ def from_encoded(image: Any, name: str, label: object) -> Example:
     if isinstance(image, io.IOBase) and isinstance(path := getattr(image, "name", None), str):
         name = path
     content = _read(image, name) if hasattr(image, "read") else bytes(image)
-    return encoded(name, label, content, lambda: content)
+    return encoded(name, label, content, lambda: content)._replace(held_bytes=len(content))
 
 
 def _read(file: Any, name: str) -> bytes:

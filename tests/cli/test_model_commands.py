@@ -126,6 +126,14 @@ def test_kills_during_a_save_leave_a_whole_model(model, colours, tmp_path):
     assert "Already knew 10 images." in jaxcil(*command).stdout
 
 
+def test_repeating_a_killed_forget_leaves_no_older_snapshot(model, tmp_path):
+    command = ["forget", model, tmp_path / "first" / "red"]
+    stop(command, "jaxcil.store.snapshots._remove", 1)
+    assert len(list(model.glob("snapshot-*"))) == 2
+    assert "has not learned" in jaxcil(*command, status=1).stderr
+    assert len(list(model.glob("snapshot-*"))) == 1 and classes(model) == {"green": 10}
+
+
 def test_a_disk_that_fills_up_leaves_the_old_model(model, colours, tmp_path):
     limited = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000)); import jaxcil.__main__"
     result = python("-c", limited, "learn", model, folder_of(colours, tmp_path / "second", "white"))
