@@ -32,7 +32,7 @@ def pretend(monkeypatch, generation):
 
 
 @pytest.mark.parametrize(("platform", "generation"), [("tpu", 0), ("cuda", 9.0)])
-@pytest.mark.parametrize("kind", ["encoding", "adapter_step", "pkt_step"])
+@pytest.mark.parametrize("kind", ["encoding", "adapter_step", "l2p_step", "pkt_step"])
 def test_encoders_and_training_lower_as_an_accelerator_runs_them(monkeypatch, platform, generation, kind):
     pretend(monkeypatch, generation)
     work = getattr(Model(96, "bfloat16", shape=SMALL), kind)(4)  # 37 tokens, and cuDNN differentiates no odd number.

@@ -35,8 +35,8 @@ def test_the_example_method_runs_and_resumes_from_outside_the_package(colours, v
     assert json.loads((tmp_path / "out/results.json").read_text())["runs"][0]["accuracy"] == [100] * 3
 
 
-def test_the_comparison_with_pytorch_runs_and_its_heads_agree():
+def test_the_comparison_with_pytorch_runs_every_part_and_both_sides_agree():
     pytest.importorskip("timm")
-    result = python("tools/compare.py", "rls", "--width=256", "--repeats=1")
+    result = python("tools/compare.py", "--small")
     assert result.returncode == 0, result.stderr
-    assert result.stdout.count("jaxcil: ratio") == 4
+    assert len(re.findall(r"(?m)^\| (Error|Ridge|Encoding|Adapter|PKT|L2P|VILA) ", result.stdout)) == 11

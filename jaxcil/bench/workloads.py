@@ -1,4 +1,4 @@
-"""A ViT-B/16 with random weights, and the three kinds of work that are done with it."""
+"""A ViT-B/16 with random weights, and the kinds of work that are done with it."""
 
 from typing import Any, NamedTuple
 
@@ -15,6 +15,8 @@ from jaxcil.encoders.towers import ImageTower
 from jaxcil.encoders.transformer import Shape
 from jaxcil.encoders.views import View
 from jaxcil.heads import CLASS_STEP
+from jaxcil.methods.l2p import PoolNetwork
+from jaxcil.methods.sequential import LocalCrossEntropy
 from jaxcil.methods.tuning import CrossEntropy
 from jaxcil.training import budget
 from jaxcil.training import step as steps
@@ -61,6 +63,15 @@ class Model:
         return self._step(
             objective, steps.Optimizer("sgd", 5e-4), trained, (self.weights, None), batch_size, piece, 0.01
         )
+
+    def l2p_step(self, batch_size: int) -> Work:
+        rng, width = np.random.default_rng(0), self.tower.dim
+        prompts = {"pool": additions.uniform(rng, (10, 5, width), 1), "keys": additions.uniform(rng, (10, width), 1)}
+        head = {"weight": additions.uniform(rng, (CLASSES, width)), "bias": np.zeros(CLASSES, np.float32)}
+        objective = LocalCrossEntropy(PoolNetwork(self.tower, self.view, selected=5, pull=0.1))
+        trained, frozen = {"additions": prompts, "head": head}, (self.weights, {}, np.ones(CLASSES, bool))
+        piece = budget.piece(self.tower, batch_size)
+        return self._step(objective, steps.Optimizer("adamw"), trained, frozen, batch_size, piece, 1.875e-3)
 
     def pkt_step(self, batch_size: int) -> Work:
         """Of the first task, with all three losses."""

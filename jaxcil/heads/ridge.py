@@ -1,10 +1,13 @@
-"""Choosing the ridge strength from training rows alone. This is float64 work, so it runs on the host."""
+"""Choosing the ridge strength from training rows alone. This is float64 work, which a TPU leaves to the host."""
 
 from collections.abc import Sequence
 from typing import Literal
 
+import jax
 import numpy as np
 from jaxtyping import Float
+
+from jaxcil import devices
 
 Criterion = Literal["leave-one-out", "hold-out"]
 Rows = Float[np.ndarray, "rows dim"]
@@ -58,8 +61,16 @@ def memory(rows: int, dim: int) -> int:
 def _decompose(features: Rows) -> tuple[np.ndarray, np.ndarray]:
     """U and s of H H' = U diag(s) U', by way of the smaller Gram matrix. One serves every ridge."""
     rows, dim = features.shape
-    gram = features @ features.T if rows <= dim else features.T @ features
-    spectrum, vectors = np.linalg.eigh(gram)
+    with jax.enable_x64(True):
+        solve = _on_device if devices.cuda_generation() else _gram_spectrum
+        spectrum, vectors = map(np.asarray, solve(features if rows <= dim else features.T))
     real = spectrum > spectrum.max(initial=0) * 1e-14  # The rest is rounding noise, of either sign.
     spectrum, vectors = spectrum[real], vectors[:, real]
     return (vectors if rows <= dim else features @ vectors / np.sqrt(spectrum)), spectrum
+
+
+def _gram_spectrum(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    return rows.__array_namespace__().linalg.eigh(rows @ rows.T)
+
+
+_on_device = jax.jit(_gram_spectrum)

@@ -1,4 +1,4 @@
-"""Three ways to the ridge head's weights."""
+"""Two ways to the ridge head's weights."""
 
 import numpy as np
 import torch
@@ -33,17 +33,6 @@ class Woodbury:
         self.weights.addmm_(gain.T, surprise)
 
 
-class Published(Woodbury):
-    """VILA's published procedure. Multiplied left to right, each batch takes a product of two full matrices."""
-
-    block = 32
-
-    def absorb(self, h: Tensor, y: Tensor) -> None:
-        inner = torch.linalg.pinv(torch.eye(len(h), device=DEVICE) + h @ self.inv_gram @ h.T)
-        self.inv_gram -= self.inv_gram @ h.T @ inner @ h @ self.inv_gram
-        self.weights += self.inv_gram @ h.T @ (y - h @ self.weights)
-
-
 class Gram:
     """Sums, and one Cholesky factorisation for each task."""
 
@@ -56,3 +45,6 @@ class Gram:
         self.gram.addmm_(h.T, h)
         self.moments.addmm_(h.T, y)
         return torch.cholesky_solve(self.moments, torch.linalg.cholesky(self.gram)).cpu().numpy()
+
+
+PEERS = (Woodbury, Gram)

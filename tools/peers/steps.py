@@ -1,5 +1,6 @@
-"""Encoding and the two training steps, on the weights of a jaxcil tower."""
+"""Encoding and the training steps, on the weights of a jaxcil tower."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from peers import DEVICE
-from peers.vila import adapted
+from peers.vila import adapted, narrowed
+
+_MODES = {
+    "eager": lambda function: function,
+    "compiled": torch.compile,
+    "CUDA graphs": functools.partial(torch.compile, mode="reduce-overhead"),
+}
 
 
 def tensors(tree: Any, trained: bool = False) -> Any:
@@ -21,11 +28,12 @@ def tensors(tree: Any, trained: bool = False) -> Any:
 class Vit:
     """timm's ViT-B/16, which uses fused attention, with the weights of a jaxcil tower."""
 
-    def __init__(self, weights: Any, image_size: int, dtype: str, compiled: bool) -> None:
-        self.model = timm.create_model("vit_base_patch16_224", num_classes=0, img_size=image_size).to(DEVICE).eval()
+    def __init__(self, weights: Any, image_size: int, dtype: str, mode: str) -> None:
+        size = {"img_size": image_size, "depth": sum(name.startswith("block_") for name in weights)}
+        self.model = timm.create_model("vit_base_patch16_224", num_classes=0, **size).to(DEVICE).eval()
         self.model.requires_grad_(False)
         self.precision = torch.autocast(DEVICE, torch.bfloat16, enabled=dtype == "bfloat16")
-        self.optimised: Callable[..., Any] = torch.compile if compiled else lambda function: function
+        self.optimised: Callable[..., Any] = _MODES[mode]
         ours = tensors(weights)
         layers = {self.model.patch_embed.proj: ours["patches"], self.model.norm: ours["final_norm"]}
         for index, block in enumerate(self.model.blocks):
@@ -44,17 +52,19 @@ class Vit:
             layer.bias.copy_(values["bias"])
         self.model.cls_token.copy_(ours["class_token"])
         self.model.pos_embed.copy_(ours["positions"])
+        self.dtype = dtype
 
-    def encoding(self, pixels: np.ndarray) -> Callable[[], np.ndarray]:
+    def encoding(self, pixels: np.ndarray) -> Callable[[], Tensor]:
+        narrowed(self.model, self.dtype)
         images, forward = tensors(pixels), self.optimised(lambda images: self.model(_normalised(images)))
 
-        def run() -> np.ndarray:
+        def run() -> Tensor:
             with torch.no_grad(), self.precision:
-                return forward(images).float().cpu().numpy()
+                return forward(images)
 
         return run
 
-    def adapter_step(self, start: Any, pixels: np.ndarray, labels: np.ndarray) -> Callable[[], np.ndarray]:
+    def adapter_step(self, start: Any, pixels: np.ndarray, labels: np.ndarray) -> Callable[[], Tensor]:
         trained, vit = tensors(start, trained=True), self.model
         adapters = [trained["additions"][f"block_{index}"]["adapter"] for index in range(len(vit.blocks))]
 
@@ -65,7 +75,23 @@ class Vit:
         optimizer = torch.optim.SGD(jax.tree.leaves(trained), 0.01, momentum=0.9, weight_decay=5e-4, fused=True)
         return self._step(loss, optimizer, pixels, labels)
 
-    def pkt_step(self, start: Any, tables: Any, pixels: np.ndarray, labels: np.ndarray) -> Callable[[], np.ndarray]:
+    def l2p_step(self, start: Any, pixels: np.ndarray, labels: np.ndarray) -> Callable[[], Tensor]:
+        trained, vit = tensors(start, trained=True), self.model
+        pool, keys = trained["additions"]["pool"], trained["additions"]["keys"]
+
+        def loss(images: Tensor, labels: Tensor) -> Tensor:
+            with torch.no_grad():
+                x = vit._pos_embed(vit.patch_embed(_normalised(images)))
+                query = vit.norm(vit.blocks(x)[:, 0])
+            similarities, chosen = (functional.normalize(query) @ functional.normalize(keys).T).float().topk(5)
+            prompts = pool[chosen].flatten(1, 2) + vit.pos_embed[0, 0]
+            outputs = vit.blocks(torch.cat([x[:, :1], prompts, x[:, 1:]], dim=1))[:, 1 : 1 + prompts.shape[1]]
+            logits = functional.linear(vit.norm(outputs).mean(1), **trained["head"])
+            return functional.cross_entropy(logits, labels) - 0.1 * similarities.sum(1).mean()
+
+        return self._step(loss, torch.optim.Adam(jax.tree.leaves(trained), 1.875e-3, fused=True), pixels, labels)
+
+    def pkt_step(self, start: Any, tables: Any, pixels: np.ndarray, labels: np.ndarray) -> Callable[[], Tensor]:
         """`start` holds the prompts and the classifier, and `tables` the prototypes and the text targets."""
         own, (prototypes, texts), vit = tensors(start, trained=True), tensors(tables), self.model
 
@@ -108,16 +134,18 @@ class Vit:
         tuned = vit.blocks[:2].requires_grad_(True).parameters()
         return self._step(loss, torch.optim.Adam([*jax.tree.leaves(own), *tuned], 2e-4, fused=True), pixels, labels)
 
-    def _step(self, loss: Callable[..., Tensor], optimizer: Any, *batch: np.ndarray) -> Callable[[], np.ndarray]:
+    def _step(self, loss: Callable[..., Tensor], optimizer: Any, *batch: np.ndarray) -> Callable[[], Tensor]:
+        narrowed(self.model, self.dtype)
         inputs, loss = tensors(batch), self.optimised(loss)
 
-        def run() -> np.ndarray:
+        def run() -> Tensor:
+            torch.compiler.cudagraph_mark_step_begin()
             with self.precision:
                 value = loss(*inputs)
             value.backward()
             optimizer.step()
             optimizer.zero_grad()
-            return value.detach().cpu().numpy()
+            return value.detach().clone()
 
         return run
 

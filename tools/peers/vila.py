@@ -1,13 +1,12 @@
-"""A whole VILA run, as a program of its own. It prints the accuracies and the head's seconds as JSON.
+"""A whole VILA run, as a program of its own. It prints the accuracies as JSON.
 
-python -m peers.vila FOLDER [--published]      FOLDER holds `vit`, `clip`, `images` and `job.json`
+python -m peers.vila FOLDER      FOLDER holds `vit`, `clip`, `images` and `job.json`
 """
 
 import json
 import os
 import sys
-import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +27,14 @@ Files = Sequence[tuple[Path, int]]
 
 ON_GPU = DEVICE == "cuda"
 ENCODING_BATCH = 256 if ON_GPU else 4
+
+
+def narrowed(model: Any, dtype: str) -> Any:
+    """Store the frozen matrices in `dtype`, which autocast would otherwise convert in every call."""
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.Linear | torch.nn.Conv2d) and not layer.weight.requires_grad:
+            layer.to(getattr(torch, dtype))
+    return model
 
 
 def adapted(vit: Any, adapters: Sequence[Any], images: Tensor, training: bool) -> Tensor:
@@ -60,12 +67,14 @@ class Pictures(torch.utils.data.Dataset):
 class Encoders:
     """Both towers take [-1, 1] here, so each image is decoded and resized once."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, dtype: str) -> None:
         self.vit = timm.create_model(f"local-dir:{folder / 'vit'}", pretrained=True).to(DEVICE).eval()
         self.clip = transformers.CLIPModel.from_pretrained(folder / "clip").to(DEVICE).eval()
         self.tokenizer = transformers.CLIPTokenizer.from_pretrained(folder / "clip")
-        self.size = self.vit.requires_grad_(False).patch_embed.img_size
-        self.precision = torch.autocast(DEVICE, torch.bfloat16, enabled=ON_GPU)
+        for model in (self.vit, self.clip):
+            narrowed(model.requires_grad_(False), dtype)
+        self.size = self.vit.patch_embed.img_size
+        self.precision = torch.autocast(DEVICE, torch.bfloat16, enabled=dtype == "bfloat16", cache_enabled=False)
         width = self.vit.embed_dim
         self.adapters = [{"down": _layer(width, 64), "up": _layer(64, width, zero=True)} for _ in self.vit.blocks]
 
@@ -76,14 +85,20 @@ class Encoders:
         optimizer = torch.optim.SGD(trained, 0.01, momentum=0.9, weight_decay=5e-4, fused=True)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs, 1e-6)
         loader = Pictures(files, v2.RandomResizedCrop(self.size, (0.05, 1)), v2.RandomHorizontalFlip()).loader(32, True)
+
+        def gradient(pixels: Tensor, labels: Tensor) -> None:
+            optimizer.zero_grad(set_to_none=False)
+            with self.precision:
+                logits = functional.linear(adapted(self.vit, self.adapters, _scaled(pixels), True), **head)
+                loss = functional.cross_entropy(logits, labels.to(DEVICE, non_blocking=True))
+            loss.backward()
+
+        blank = torch.zeros(32, 3, *self.size, dtype=torch.uint8), torch.zeros(32, dtype=torch.long)
+        step = _graphed(gradient, blank) if ON_GPU else gradient
         for _ in range(epochs):
-            for pixels, labels in loader:
-                with self.precision:
-                    logits = functional.linear(adapted(self.vit, self.adapters, _scaled(pixels), True), **head)
-                    loss = functional.cross_entropy(logits, labels.to(DEVICE, non_blocking=True))
-                loss.backward()
+            for batch in loader:
+                step(*batch)
                 optimizer.step()
-                optimizer.zero_grad()
             schedule.step()
 
     @torch.no_grad()
@@ -107,9 +122,9 @@ class Encoders:
         return functional.normalize(functional.normalize(features.float()).unflatten(0, (len(names), -1)).mean(1))
 
 
-def run(folder: Path, published: bool) -> dict[str, Any]:
-    """The published procedure encodes every seen test image after each task, and saves nothing."""
-    job, encoders = json.loads((folder / "job.json").read_text()), Encoders(folder)
+def run(folder: Path) -> dict[str, Any]:
+    job = json.loads((folder / "job.json").read_text())
+    encoders = Encoders(folder, job["dtype"])
     order, dim = [name for task in job["tasks"] for name in task], encoders.vit.embed_dim
     dim += encoders.clip.config.projection_dim
     uniform = np.random.default_rng(job["seed"]).random((dim, job["width"]), np.float32)
@@ -119,20 +134,17 @@ def run(folder: Path, published: bool) -> dict[str, Any]:
     def files(split: str, names: Sequence[str]) -> Files:
         return [(path, order.index(name)) for name in names for path in (folder / "images" / split / name).iterdir()]
 
-    tests, features, texts, accuracy, head_seconds = [], [], [], [], 0.0
+    tests, features, texts, accuracy = [], [], [], []
     for names in job["tasks"]:
         train = files("train", names)
         if not tests:
             encoders.tune(train, len(names), job["epochs"])
         wide = (encoders.images(train) @ buffer).relu_()
-        started = time.perf_counter()
         head.update(wide, np.eye(len(order), dtype=np.float32)[[label for _, label in train]])
-        head_seconds += time.perf_counter() - started
-        if not published:
-            torch.save([encoders.adapters, buffer, head.inv_gram, head.weights], folder / "model.pt")
+        torch.save([encoders.adapters, buffer, head.inv_gram, head.weights], folder / "model.pt")
 
         tests.append(files("test", names))
-        features = list(map(encoders.images, tests)) if published else [*features, encoders.images(tests[-1])]
+        features.append(encoders.images(tests[-1]))
         texts.append(encoders.names(names, job["templates"]))
         joined, known = torch.cat(features), torch.cat(texts)
         scores = (joined @ buffer).relu_() @ head.weights[:, : len(known)]
@@ -140,7 +152,27 @@ def run(folder: Path, published: bool) -> dict[str, Any]:
         scores.scatter_add_(1, best, 0.25 * (joined[:, -known.shape[1] :] @ known.T).gather(1, best))
         labels = [label for task in tests for _, label in task]
         accuracy.append(100 * float(np.mean(scores.argmax(1).cpu().numpy() == labels)))
-    return {"accuracy": accuracy, "head_seconds": head_seconds}
+    return {"accuracy": accuracy}
+
+
+def _graphed(work: Callable[..., None], blank: Sequence[Tensor]) -> Callable[..., None]:
+    """A CUDA graph of `work`, which spares Python's overhead without the minutes that compiling takes."""
+    held, graph, side = [part.to(DEVICE) for part in blank], torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        for _ in range(3):
+            work(*held)
+    with torch.cuda.graph(graph, stream=side):
+        work(*held)
+
+    def replay(*batch: Tensor) -> None:
+        if len(batch[0]) < len(held[0]):
+            return work(*batch)
+        for place, part in zip(held, batch, strict=True):
+            place.copy_(part, non_blocking=True)
+        return graph.replay()
+
+    return replay
 
 
 def _layer(inputs: int, outputs: int, zero: bool = False) -> dict[str, Tensor]:
@@ -153,4 +185,4 @@ def _scaled(pixels: Tensor) -> Tensor:
 
 
 if __name__ == "__main__":
-    print(json.dumps(run(Path(sys.argv[1]), "--published" in sys.argv)))
+    print(json.dumps(run(Path(sys.argv[1]))))
