@@ -15,6 +15,7 @@ Counts = Int[np.ndarray, " classes"]
 ZERO_SHOT_SCALE = 100  # Turns image-text cosines into logits.
 _FITS = 0.07  # A name whose cosine to its own class's images passes this may be a true one.
 _UNRELATED = 0.04  # Below this it says nothing about them.
+_CLOSE_CALL = 0.2  # The largest lead in ridge score that names may overturn.
 _CONFIDENCE_POWER = 3.5
 
 
@@ -34,16 +35,29 @@ def name_trust(affinity: Float[np.ndarray, "classes names"]) -> float:
 
 
 def add_names(
-    scores: Scores, cosines: Scores, affinity: Float[np.ndarray, "classes names"], counts: Counts, weight: float
+    scores: Scores,
+    cosines: Scores,
+    affinity: Float[np.ndarray, "classes names"],
+    counts: Counts,
+    weight: float,
+    *,
+    guard: bool = True,
 ) -> Scores:
     """Add zero-shot probabilities, as far as the names have earned trust and the classes lack images.
 
-    `affinity` holds the mean cosine between each class's images and each class's name.
+    `affinity` holds the mean cosine between each class's images and each class's name. With `guard`, names settle only
+    close calls, and only between classes that they tell apart.
     """
-    bonus = weight * name_trust(affinity) ** 2 * softmax(ZERO_SHOT_SCALE * cosines, axis=1) / np.sqrt(counts)
+    bonus = name_trust(affinity) ** 2 * softmax(ZERO_SHOT_SCALE * cosines, axis=1) / np.sqrt(counts)
+    best = scores.argmax(axis=1)
+    own = affinity.diagonal()[best, None]
+    if guard:
+        # A large class's lead over a small one says less than a lead between equals.
+        limit = _CLOSE_CALL * np.maximum(counts[best, None] / counts, 1) ** 0.25
+        # A name that a class's own images prefer to theirs would take that class's other images too.
+        bonus = np.minimum(bonus, limit) * (affinity[best] <= own)
     # Names cannot speak for a class that has no real one, so they may not overrule it.
-    named = affinity.diagonal()[scores.argmax(axis=1)] > _UNRELATED
-    return scores + (named[:, None] * bonus).astype(scores.dtype)
+    return scores + (weight * bonus * (own > _UNRELATED)).astype(scores.dtype)
 
 
 def confidences(scores: Scores) -> Scores:

@@ -30,9 +30,12 @@ class Analytic(buffered.RidgeSettings, branches.BranchSettings, Method[AnalyticS
     name: ClassVar[str] = "analytic"
     # A search would tie the ridge to whichever images came first.
     defaults: ClassVar = {"resize": "squash", "width": 8192, "solver": "gram", "ridge": 0.15, "balance": 0.55}
+    legacy: ClassVar = {"guard_names": False}
 
     text_weight: float = Field(1.0, ge=0)
     """Weight of the class names, once they have earned trust. 0 ignores them."""
+    guard_names: bool = True
+    """Names settle only close calls, between classes that they tell apart. Without this they gain more, or lose."""
     templates: OneOrMore[prompts.Template] = ("a photo of a {}.", "a blurry photo of a {}.")
     """Sentences with `{}` for the class name."""
 
@@ -57,7 +60,10 @@ class Analytic(buffered.RidgeSettings, branches.BranchSettings, Method[AnalyticS
         if state.texts is None or (reader := self._reader(context)) is None:
             return scores
         cosines = branches.class_cosines(reader, state.texts, examples, context)
-        return calibration.add_names(scores, cosines, state.centres @ state.texts.T, context.counts, self.text_weight)
+        affinity = state.centres @ state.texts.T
+        return calibration.add_names(
+            scores, cosines, affinity, context.counts, self.text_weight, guard=self.guard_names
+        )
 
     def confidences(self, scores: np.ndarray) -> np.ndarray:
         return calibration.confidences(scores)

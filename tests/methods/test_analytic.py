@@ -5,12 +5,18 @@ import dataclasses
 import numpy as np
 import pytest
 
-from jaxcil import Classifier
+from jaxcil import Classifier, saving
 from jaxcil.data import Example
 from jaxcil.heads import calibration
 from jaxcil.learner import Learner, Removal
 from jaxcil.methods import Context
 from jaxcil.outcomes import Evaluation, Prediction
+
+ENGLISH = ["bear", "bee", "castle", "crab", "fox", "mouse", "ray", "rose", "seal", "shrew", "tank", "wardrobe"]
+FOREIGN = {
+    "Japanese": "熊 蜂 城 蟹 狐 ネズミ エイ バラ アザラシ トガリネズミ 戦車 たんす",
+    "German": "Bär Biene Burg Krabbe Fuchs Maus Rochen Rose Robbe Spitzmaus Panzer Kleiderschrank",
+}
 
 
 class Stored:
@@ -54,7 +60,7 @@ class Stored:
     def misnamed(self, learner):
         shuffled = np.random.default_rng(0).permutation(self.names).tolist()
         return [
-            learner.rename(dict(zip(self.names, names, strict=True)), self.context)
+            learner.rename({}, dict(zip(self.names, names, strict=True)), self.context)
             for names in (shuffled, map(str, range(100)))
         ]
 
@@ -109,6 +115,30 @@ def test_a_thousand_images_do_not_drown_one(stored):
     assert min(large, small) > 70 and small > unaided + 15
 
 
+def test_names_in_other_languages_help_and_spoil_no_small_model(stored):
+    """Models of four classes with one image each, which are measured on the other training images."""
+    rng, context = np.random.default_rng(0), stored.context
+    method, gains = stored.method.model_copy(update={"width": 1024}), {name: [] for name in FOREIGN}
+    for _ in range(20):
+        chosen = rng.permutation(len(ENGLISH))[:4]
+        classes = [ENGLISH[at] for at in chosen]
+        pools = [rng.permutation(np.flatnonzero(stored.labels[:5000] == stored.names.index(name))) for name in classes]
+        learner = Learner(method).learn(stored.examples([pool[0] for pool in pools]), context)
+        rows = np.hstack([pool[1:] for pool in pools])
+        truth = [list(learner.classes).index(example.label) for example in stored.examples(rows)]
+        for language, names in FOREIGN.items():
+            named = learner.rename({}, {ENGLISH[at]: names.split()[at] for at in chosen}, context)
+            textless = dataclasses.replace(named, method=method.model_copy(update={"text_weight": 0}))
+            right = [np.mean(stored.scores(each, rows).argmax(axis=1) == truth) for each in (named, textless)]
+            gains[language].append(100 * (right[0] - right[1]))
+    print({language: (np.mean(each), min(each)) for language, each in gains.items()})
+    assert all(np.mean(each) > 2 and min(each) > -2 for each in gains.values())
+
+
+def test_a_model_saved_before_names_were_guarded_keeps_its_rule():
+    assert Classifier().method.guard_names and not saving.stored_method("analytic", {"width": 64}).guard_names
+
+
 def test_the_name_rule_on_a_worked_example():
     # Three of four names fit their classes, so the trust is (3 - 1) / (4 - 1). The last class has no real name.
     affinity, counts = np.diag([0.1, 0.1, 0.1, 0.02]), np.array([16, 4, 1, 1])
@@ -118,3 +148,16 @@ def test_the_name_rule_on_a_worked_example():
         calibration.add_names(scores, cosines, affinity, counts, 1), scores + np.stack([bonus, 0 * bonus]), atol=1e-9
     )
     assert calibration.name_trust(affinity[::-1]) == 0
+
+
+@pytest.mark.parametrize(
+    ("lead", "images", "misread", "winner"),
+    [(0.15, 1, False, 1), (0.25, 1, False, 0), (0.35, 16, False, 1), (0.45, 16, False, 0), (0.01, 1, True, 0)],
+)
+def test_names_settle_only_close_calls_between_classes_that_they_tell_apart(lead, images, misread, winner):
+    """The ridge head says class 0, and the names are sure of class 1."""
+    affinity, counts = 0.1 * np.eye(5), np.array([images, 1, 1, 1, 1])
+    affinity[0, 1] = 0.11 * misread  # Even the images of class 0 look like the name of class 1.
+    given = np.array([[0.3 + lead, 0.3, 0, 0, 0]]), 0.2 * np.eye(5)[[1]], affinity, counts, 1
+    assert calibration.add_names(*given).argmax() == winner
+    assert calibration.add_names(*given, guard=False).argmax() == 1
