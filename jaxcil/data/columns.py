@@ -65,7 +65,10 @@ def beside_classes(table: Table, classes: set[str]) -> Table | None:
     shared = {name: len(classes.intersection(cells)) for name, cells in table.columns.items() if name != split}
     telling = [name for name in shared if shared[name] and (name in table.customary or not _is_numbers(table, name))]
     if not telling:
-        return table if table.customary else None
+        others = _candidates(table)
+        is_plain = len(others) == 1 and not _is_numbers(table, others[0])
+        is_plain = is_plain and 1 < len(set(table.columns[others[0]])) < len(table.cells)
+        return table if table.customary or is_plain or _is_one_hot(table, others) else None
     labels = table.columns[max(telling, key=shared.__getitem__)]
     return table._replace(columns={"label": labels} | ({split: table.columns[split]} if split else {}))
 
@@ -88,12 +91,7 @@ def label_columns(table: Table, chosen: str | None) -> list[str]:
             raise ambiguous(customary, where)
         # They are one labelling, so names are better than numbers.
         return [min(customary, key=lambda name: _is_numbers(table, name))]
-    split = _split_column(table)
-    others = [
-        name
-        for name, cells in table.columns.items()
-        if name != split and any(cells) and not _NO_LABEL.fullmatch(squeezed(name))
-    ]
+    others = _candidates(table)
     if len(others) > 1 and all(_is_flags(table.columns[name]) for name in others):
         return others
     # A column in which nothing repeats holds captions or measurements.
@@ -176,6 +174,21 @@ def _data_start(above: list[list[str]], at: int) -> int:
 
 def _is_comment(row: list[str]) -> bool:
     return row[0].startswith("# ") and len(row) == 1
+
+
+def _candidates(table: Table) -> list[str]:
+    """The columns that could hold classes."""
+    split = _split_column(table)
+    return [
+        name
+        for name, cells in table.columns.items()
+        if name != split and any(cells) and not _NO_LABEL.fullmatch(squeezed(name))
+    ]
+
+
+def _is_one_hot(table: Table, names: list[str]) -> bool:
+    rows = zip(*(map(_flag, table.columns[name]) for name in names), strict=True)
+    return len(names) > 1 and all(None not in row and row.count(True) == 1 for row in rows)
 
 
 def _split_column(table: Table) -> str | None:

@@ -16,6 +16,7 @@ type Labelled = dict[str, list[tuple[File, str]]]  # By split: each image with i
 _IMAGES = re.compile(r"(all|raw|jpe?g|png)?(images?|imgs?)\d*|.*images(part)?\d+")
 _CONTAINER = re.compile(rf"{_IMAGES.pattern}|(data|dataset|photos|pictures|pics|files|jpe?g|png|archive)\d*")
 _UNSORTED = re.compile(r"unlabell?ed|unsorted|(part|batch|shard|chunk|fold)\d+")
+_ASIDES = re.compile(r"(doc|asset|figure|sample|example|preview|thumb|thumbnail|plot)s?|meta(data)?")
 _MASKS = re.compile(r"masks?|labels|annotations|groundtruth|segmentations?(class|object)?")
 
 
@@ -77,7 +78,7 @@ def _splits(root: Album) -> list[Album]:
     nested = [album for album in named if album.is_nested]
     if paired and (nested or all(_is_classless(album.name) for album in others)):
         return named
-    if not others and (all(is_plain_split(album.name) for album in named) or (nested and len(named) > 1)):
+    if not others and (_are_splits(_names(root)) or (nested and len(named) > 1)):
         return named
     if doubtful := [album for album in named if album.albums and is_plain_split(album.name)]:
         raise JaxcilError(
@@ -85,9 +86,16 @@ def _splits(root: Album) -> list[Album]:
             f"{some([name for name in _names(root) if name != doubtful[0].name])}. If it is a split, give that folder. "
             "If it is a class, move its images out of their subfolders."
         )
-    if len(nested) > 1 and any(map(_is_training, nested)) and not all(map(_is_training, nested)):
-        return named
-    return []
+    all_nested = [album.name for album in root.albums if album.is_nested]
+    return named if len(nested) == len(all_nested) > 1 and _are_splits(all_nested) else []
+
+
+def _are_splits(names: list[str]) -> bool:
+    """Whether the names say so, as `train_2023` and `test_2024` do, and `bullet_train` and `test_tube` do not."""
+    if all(map(is_plain_split, names)):
+        return True
+    ends = ({split_name(words(name)[end]) for name in names} for end in (0, -1))
+    return any(len(found) > 1 and None not in found for found in ends)
 
 
 def _split(album: Album, *, required: bool) -> list[tuple[File, str]]:
@@ -165,8 +173,14 @@ def _inner_source(root: Album) -> Album | None:
     nested = [album for album in root.albums if album.is_nested]
     if len(root.albums) == 1:
         return next(iter(nested), None)
-    if len(nested) == 1 and len(nested[0].albums) > 1 and _CONTAINER.fullmatch(squeezed(nested[0].name)):
-        return nested[0]
+    rest = [album for album in root.albums if not _ASIDES.fullmatch(squeezed(album.name))]
+    for album in nested if len(nested) == 1 else rest if len(rest) == 1 else []:
+        if (
+            album.is_nested
+            and len(album.albums) > 1
+            and (rest == [album] or _CONTAINER.fullmatch(squeezed(album.name)))
+        ):
+            return album
     return next((album for album in nested if _IMAGES.fullmatch(squeezed(album.name))), None)
 
 

@@ -18,7 +18,7 @@ from jaxcil.data.listed import require_agreement, table_labels
 from jaxcil.data.matching import Index
 from jaxcil.data.names import counted, require_distinct
 from jaxcil.data.official import read_official
-from jaxcil.data.splits import Readers, Rows, choose, split_name
+from jaxcil.data.splits import Readers, Rows, SplitName, choose, split_name
 from jaxcil.data.tfds import tfds_splits
 from jaxcil.data.tree import File, Folder
 from jaxcil.errors import JaxcilError, UsageError, some
@@ -118,8 +118,15 @@ def _of_folder(root: Folder, column: str | None) -> _Layout:
         listed = table_labels(root, found, column, images)
         if has_classes and column is None:
             require_agreement(folders, listed, found)
-        if not has_classes or column is not None or _labelled_splits(listed) > _labelled_splits(folders):
-            labelled, name = listed, some([root.relative(table.file) for table in found], 3)
+        if (
+            not has_classes
+            or column is not None
+            or _labelled_splits(listed).keys() - {None, *_labelled_splits(folders)}
+        ):
+            name = some([root.relative(table.file) for table in found], 3)
+            labelled = listed
+            if has_classes and column is None:
+                name, labelled = f"class folders and {name}", _completed(listed, folders)
     elif doubt:
         unread = [file.path for file in others if file.suffix in tables.SUFFIXES]
         hint = kinds.advice(others) or (f"No column of {some(unread, 3)} names these images." if unread else "")
@@ -180,8 +187,16 @@ def _unread_labels(root: Folder, files: Sequence[File]) -> list[File]:
     ]
 
 
-def _labelled_splits(labelled: Labelled) -> int:
-    return sum(any(label for _, label in group) for group in labelled.values())
+def _labelled_splits(labelled: Labelled) -> dict[SplitName | None, str]:
+    return {split_name(name): name for name, group in labelled.items() if any(label for _, label in group)}
+
+
+def _completed(listed: Labelled, folders: Labelled) -> Labelled:
+    """The tables' splits, and those that only class folders label."""
+    known = _labelled_splits(listed)
+    added = {split: name for split, name in _labelled_splits(folders).items() if split and split not in known}
+    kept = {name: group for name, group in listed.items() if split_name(name) not in added}
+    return kept | {name: folders[name] for name in added.values()}
 
 
 def _readers(labelled: Labelled) -> Readers:

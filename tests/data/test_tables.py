@@ -49,6 +49,8 @@ def test_a_parquet_file_of_paths_is_a_table(tmp_path):
     [
         (IMAGES, {"all.csv": "path,kind,Split\n1.png,a,Train\n2.png,b,train\n3.png,a,test"}, "a:3"),
         (IMAGES, {"all.csv": "path,label,is_valid\n1.png,a,False\n2.png,b,False\n3.png,a,True"}, "a:3"),
+        ("train/a/1.png train/b/2.png test/3.png", {"test.csv": "file,label\n3.png,a"}, "a:3"),
+        ("train/a/1.png train/b/2.png test/3.png", {"all.csv": "file,label\n1.png,a\n2.png,b\n3.png,a"}, "a:3"),
         (IMAGES, {"train.csv": "id,label\n1,a\n2,b", "test.csv": "id,label\n3,a"}, "a:3"),
         (IMAGES, {"train.csv": "id,age,target\n1,5,a\n2,5,b", "test.csv": "id,age\n3,5"}, ""),
         (IMAGES, {"train.csv": "id,label\n1,a\n2,b", "test.csv": "id,label\n3,-1"}, ""),
@@ -132,7 +134,7 @@ def test_class_folders_stand_beside_tables_that_agree_or_say_something_else(tmp_
     assert found(tmp_path) == ("cat:1 cat:3 dog:2", None)
 
 
-@pytest.mark.parametrize(("column", "labels"), [("label", "dog cat dog"), ("pet", "cat dog dog"), ("class", "x x y")])
+@pytest.mark.parametrize(("column", "labels"), [("label", "dog cat dog"), ("pet", "cat dog dog"), ("kind", "x x y")])
 def test_a_table_that_disagrees_with_class_folders_must_be_given_itself(tmp_path, column, labels):
     labels = labels.split()
     table = "path,{}\n1.png,{}\n2.png,{}\n3.png,{}".format(column, *labels)
