@@ -67,7 +67,7 @@ def editing(
         model = create() if create and not snapshots.latest(folder) else open_model(folder, weights)
         model.progress = terminal.progress
         yield model
-        if model.change.happened:
+        if model.change.happened or weights:  # The model keeps their new place.
             model.save(folder)
     terminal.show_change(model.change, model.classes)
 

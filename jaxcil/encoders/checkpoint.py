@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from jaxcil.encoders.conversion import convert, resample_positions
 from jaxcil.encoders.layouts import Layout, UnsupportedError, open_clip, timm, transformers
 from jaxcil.encoders.towers import ImageTower, TextTower
 from jaxcil.errors import JaxcilError
-from jaxcil.store.origins import Facts
+from jaxcil.store.origins import Facts, Origin
 
 Tower = ImageTower | TextTower
 
@@ -27,11 +26,18 @@ _CLIP_TOKENIZER, _CLIP_VOCABULARY = "openai/clip-vit-base-patch32", 49408
 class Checkpoint:
     """Opening one reads only its configuration, so a job whose features are cached loads no weights."""
 
-    def __init__(self, name: str, tokenizer_digests: Mapping[str, str] | None = None) -> None:
+    def __init__(self, name: str, origin: Origin | None = None) -> None:
+        origin = origin or Origin()
         self.name, self.place = name, files.locate(name.removeprefix(UNTRAINED))
-        self.image, self.text = self.place.read(lambda: _read_layout(self.place.folder, name), files.SMALL_FILES)
-        self._files = [] if name.startswith(UNTRAINED) else self.place.weight_files()  # Now that they can be run.
-        self.tokenizer_digests = dict(tokenizer_digests or {})  # Those that it must have; by default, those it has.
+
+        def read() -> tuple[bool, Layout]:
+            is_open_clip = files.is_open_clip(self.place.folder) if origin.open_clip is None else origin.open_clip
+            return is_open_clip, _read_layout(self.place.folder, name, is_open_clip)
+
+        self.is_open_clip, (self.image, self.text) = self.place.read(read, files.SMALL_FILES)
+        # Weights are downloaded only now that they are known to run.
+        self._files = [] if name.startswith(UNTRAINED) else self.place.weight_files(self.is_open_clip)
+        self.tokenizer_digests = origin.tokenizer  # Those that it must have; by default, those that it has.
         self._loaded: dict[tuple[Tower, str], devices.Tree] = {}
 
     @functools.cached_property
@@ -140,13 +146,13 @@ def _block_facts(kind: str, tower: Tower) -> Facts:
     }
 
 
-def _read_layout(folder: Path, name: str) -> Layout:
+def _read_layout(folder: Path, name: str, is_open_clip: bool) -> Layout:
+    if not (path := folder / ("open_clip_config.json" if is_open_clip else "config.json")).exists():
+        raise JaxcilError(f"{name} has no {path.name}. Save it with timm, transformers or open_clip.")
+    config = files.read_json(path)
     try:
-        if files.is_open_clip(folder):
-            return open_clip.read(files.read_json(folder / "open_clip_config.json"))
-        if not (folder / "config.json").exists():
-            raise JaxcilError(f"{name} has no config.json. Save it with timm, transformers or open_clip.")
-        config = files.read_json(folder / "config.json")
+        if is_open_clip:
+            return open_clip.read(config)
         if "architecture" in config:
             return timm.read(config)
         return transformers.read(config, lambda: _read_processor(folder, name))

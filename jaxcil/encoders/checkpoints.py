@@ -68,7 +68,7 @@ class Checkpoints:
         if not (Path(place).is_dir() or hub.NAME.fullmatch(place)):
             raise JaxcilError(f"The weights that this model learned with are not in {place}.")
         prefix = UNTRAINED if name.startswith(UNTRAINED) else ""
-        return Checkpoint(prefix + place, self._origins.get(name, Origin()).tokenizer)
+        return Checkpoint(prefix + place, self._origins.get(name))
 
     def _verified(self, name: str, checkpoint: Checkpoint) -> Checkpoint:
         if checkpoint.identity != self.identities[name]:
@@ -91,6 +91,7 @@ def _describe(checkpoint: Checkpoint) -> Origin:
     return Origin(
         location=hub.pinned(name, commit) if commit else str(folder),
         relative=None if commit else str(folder),
+        open_clip=checkpoint.is_open_clip,
         facts=checkpoint.facts,
         tokenizer=checkpoint.tokenizer_digests,
     )

@@ -35,8 +35,8 @@ class Place(NamedTuple):
         hub.download(hub.pinned(self.name, self.commit), patterns)
         return reader()
 
-    def weight_files(self) -> list[Path]:
-        stem = "open_clip_model" if is_open_clip(self.folder) else "model"  # A repository may hold both.
+    def weight_files(self, open_clip: bool) -> list[Path]:
+        stem = "open_clip_model" if open_clip else "model"
         return self.read(lambda: self._weight_files(stem), [f"{stem}.safetensors*", f"{stem}-*.safetensors"])
 
     def has_tokenizer(self, needed: Iterable[str] = ()) -> bool:
@@ -51,7 +51,7 @@ class Place(NamedTuple):
         if self.commit:
             name = hub.pinned(self.name, self.commit)
             if not (usable() and present().issuperset(needed) and hub.cached(name, _TOKENIZER_FILES)):
-                hub.download(name, SMALL_FILES)
+                hub.download(name, _TOKENIZER_FILES)
         return usable()
 
     def _weight_files(self, stem: str) -> list[Path]:

@@ -3,6 +3,8 @@
 Its ledger tells whether they still fit. Columns come in order of arrival, and by name within a task.
 """
 
+import json
+
 import numpy as np
 
 from jaxcil.store.index import MANIFEST
@@ -18,11 +20,21 @@ def checked_classes(snapshot: Snapshot, classes: dict[str, int], tasks: int) -> 
     counts = np.bincount(ledger["labels"][live]).tolist()
     if sorted(counts) != sorted(classes.values()):
         raise ValueError(f"the image counts in {MANIFEST} have changed")
-    order = list(classes) if list(snapshot.manifest)[: len(_KEYS)] == _KEYS else _recovered(classes, counts, tasks)
+    order = list(classes) if _in_written_order(snapshot, list(classes)) else _recovered(classes, counts, tasks)
     first = [order[label] for label in np.unique(ledger["labels"][live & (ledger["tasks"] == 0)])]
     if [classes[name] for name in order] != counts or first != sorted(first):
         raise ValueError(f"the classes in {MANIFEST} have been reordered or renamed")
     return {name: classes[name] for name in order}
+
+
+def _in_written_order(snapshot: Snapshot, names: list[str]) -> bool:
+    if list(snapshot.manifest)[: len(_KEYS)] != _KEYS:
+        return False
+    # JavaScript moves only the keys that are numbers, to the front. It also lays the text out in its own way.
+    numbers = sorted(filter(str.isdecimal, names), key=int)
+    if not numbers or names[: len(numbers)] != numbers:
+        return True
+    return (snapshot.path / MANIFEST).read_text("utf-8") == json.dumps(snapshot.manifest, indent=1) + "\n"
 
 
 def _recovered(classes: dict[str, int], counts: list[int], tasks: int) -> list[str]:

@@ -12,6 +12,7 @@ Facts = dict[str, str | int | float | list[float] | None]
 class Origin(pydantic.BaseModel):
     location: str | None = None  # Where it last was: a local folder, or `owner/model@commit` on the Hub.
     relative: str | None = None  # That folder as seen from the model's, for when the two move together.
+    open_clip: bool | None = None  # Which layout was read, since a repository may hold two.
     facts: Facts = {}  # What its configuration says that changes features.
     tokenizer: dict[str, str] = {}  # A digest of each of its files, once it has been used.
 

@@ -174,7 +174,8 @@ def _prune(folder: Path) -> None:
             shutil.rmtree(path, ignore_errors=True)
     left = [name for name in index.stale if not _remove(folder.resolve() / name)]
     if left != index.stale:
-        index.model_copy(update={"stale": left}).write(folder)
+        with contextlib.suppress(OSError):  # On a full disk, the list can wait for the next writer.
+            index.model_copy(update={"stale": left}).write(folder)
 
 
 def _remove(snapshot: Path) -> bool:

@@ -1,5 +1,6 @@
 import collections
 import json
+import os
 import shutil
 
 import filelock
@@ -120,3 +121,42 @@ def test_vila_under_the_few_shot_protocol_measured_at_the_ends(experiment, tmp_p
     results = json.loads((tmp_path / "results.json").read_text())
     assert results["runs"][0]["accuracy"] == [100, None, 100]
     assert (results["average"], results["harmonic_mean"], results["split"]["train_images"]) == (None, 100, 32)
+
+
+def interrupted(experiment, out):
+    def interrupt(run):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        loop.run(experiment, out, loop.Options(after_task=interrupt))
+
+
+def test_test_images_that_are_learned_too_are_counted(experiment, colours, tmp_path, caplog):
+    data = shutil.copytree(colours, tmp_path / "data")
+    for number in range(3):
+        shutil.copy(data / f"train/red/{number}.png", data / f"test/red/copy-{number}.png")
+    loop.run(experiment.model_copy(update={"data": str(data)}), tmp_path / "out")
+    assert json.loads((tmp_path / "out/results.json").read_text())["split"]["learned"] == 3
+    assert "3 of the test images are training images" in caplog.text
+
+
+def test_names_outside_utf8_can_be_read_back(experiment, colours, tmp_path):
+    data = shutil.copytree(colours / "train", tmp_path / os.fsdecode(b"donn\xe9es"))
+    for path in list(data.glob("*/*")):
+        path.rename(path.with_name(os.fsdecode(b"caf\xe9") + path.name))
+    odd, out = experiment.model_copy(update={"data": str(data)}), tmp_path / os.fsdecode(b"a\\r\xe9sultat")
+    interrupted(odd, out)
+    assert loop.run(odd, out).runs == next(iter(report.read([str(out)]).values())).runs
+
+
+def test_a_resumed_run_cannot_mix_precisions_or_configurations(experiment, vit, clip, tmp_path, monkeypatch):
+    weights, out = shutil.copytree(vit, tmp_path / "vit"), tmp_path / "out"
+    experiment.settings["encoders"] = [str(weights), clip]
+    interrupted(experiment, out)
+    began = json.loads((out / "results.json").read_text())["precision"]
+    with monkeypatch.context() as patch, pytest.raises(JaxcilError, match=f"began in {began}"):
+        patch.setattr(loop, "resolve_dtype", lambda dtype: {"float32": "bfloat16", "bfloat16": "float32"}[began])
+        loop.run(experiment, out)
+    (weights / "config.json").write_text((weights / "config.json").read_text().replace("bicubic", "bilinear"))
+    with pytest.raises(JaxcilError, match="interpolation was bicubic"):
+        loop.run(experiment, out)

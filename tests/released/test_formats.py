@@ -1,15 +1,20 @@
 """What earlier releases saved must keep opening, whole. `record.py` made the files."""
 
+import contextlib
+import json
 import logging
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
 
 from jaxcil import Classifier
+from jaxcil.errors import JaxcilError
 from jaxcil.experiments import loop, report
 from jaxcil.experiments.config import Experiment
+from tests.store.test_model import spoiled
 from tests.support import relative_error
 
 METHODS = "analytic vila privilege zero-shot means finetune aper acil ranpac loranpac l2p dualprompt coda-prompt"
@@ -50,3 +55,50 @@ def test_a_stopped_run_ends_as_it_would_have(expected, tmp_path, caplog):
     np.testing.assert_allclose(results.runs[0].matrix[-1], then["matrix"][-1])
     assert relative_error(Classifier.load(out / "seed-1993/model").scores("colours/test"), then["scores"]) < 1e-3
     assert report.read([str(out)])["run"].runs == results.runs
+
+
+@pytest.fixture
+def manifest(expected, tmp_path):
+    """Its classes are red, black and green, with four images each."""
+    return next(shutil.copytree("models/analytic", tmp_path / "model").glob("*/manifest.json"))
+
+
+def test_a_model_keeps_the_defaults_of_its_day(expected):
+    assert Classifier.load("models/coda-prompt").method.drop_last is False
+
+
+def test_a_manifest_may_be_laid_out_anew(expected, manifest):
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()), indent=4), newline="\r\n")
+    assert list(Classifier.load(manifest.parent.parent).classes) == ["red", "black", "green"]
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda record: dict(sorted((record | {"classes": dict(sorted(record["classes"].items()))}).items())), "order"),
+        (lambda record: record | {"classes": {"1": 4, "2": 4, "7": 4}}, "order"),  # JavaScript sorts numbers alone.
+        (lambda record: record | {"classes": record["classes"] | {"red": 5}}, "counts"),
+    ],
+)
+def test_a_manifest_whose_classes_are_in_doubt_is_refused(manifest, edit, message):
+    manifest.write_text(json.dumps(edit(json.loads(manifest.read_text()))))
+    with pytest.raises(JaxcilError, match=f"damaged: .*{message}"):
+        Classifier.load(manifest.parent.parent)
+
+
+def test_an_old_backup_that_is_copied_over_a_newer_model_is_refused(manifest):
+    Classifier.load(folder := manifest.parent.parent).learn(*images_of("yellow")).save(folder)
+    shutil.copytree("models/analytic", folder, dirs_exist_ok=True)
+    with pytest.raises(JaxcilError, match="mixes two models: snapshot-000001"):
+        Classifier.load(folder)
+
+
+def test_no_spoiled_manifest_gives_a_traceback(manifest):
+    @settings(max_examples=60)
+    @given(spoiled(manifest.read_bytes()))
+    def check(other):
+        manifest.write_bytes(other)
+        with contextlib.suppress(JaxcilError):
+            assert list(Classifier.load(manifest.parent.parent).classes.values()) == [4, 4, 4]
+
+    check()

@@ -70,6 +70,32 @@ def test_every_moment_of_a_save_shows_the_old_snapshot_or_the_new(tmp_path):
     watching = False
     values = [value(frozen) for frozen in copies]
     assert values == sorted(values) and values.count(1) > 10 and values.count(2) > 10
+    for frozen, number in zip(copies, values, strict=True):
+        with snapshots.locked(frozen):  # A writer clears what the kill left, even if it then saves nothing.
+            assert [path.name for path in frozen.glob("*-*")] == [f"snapshot-{number:06}"]
     for frozen in copies[::5]:
         save(frozen, 3)
         assert value(frozen) == 3
+
+
+def test_a_held_part_outlives_its_snapshot(tmp_path):
+    save(tmp_path, 3)
+    held = snapshots.read(tmp_path, lambda snapshot: snapshot.hold("part"))
+    save(tmp_path, 6)
+    assert held()["a"]["b"][0] == 1
+
+
+def test_files_that_nfs_keeps_while_they_are_open_are_cleared_later(tmp_path, monkeypatch):
+    def set_aside(path, missing_ok=False):
+        path.rename(path.with_name(f".nfs{path.stat().st_ino:024x}"))
+
+    save(tmp_path, 1)
+    with monkeypatch.context() as patch:
+        patch.setattr("pathlib.Path.unlink", set_aside)
+        save(tmp_path, 2)
+    save(tmp_path, 3)
+    assert value(tmp_path) == 3
+    for path in list(tmp_path.rglob(".nfs*")):  # The reader closes them.
+        path.unlink()
+    save(tmp_path, 4)
+    assert [path.name for path in tmp_path.glob("snapshot-*")] == ["snapshot-000004"]
