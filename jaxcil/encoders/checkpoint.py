@@ -34,7 +34,12 @@ class Checkpoint:
             is_open_clip = files.is_open_clip(self.place.folder) if origin.open_clip is None else origin.open_clip
             return is_open_clip, _read_layout(self.place.folder, name, is_open_clip)
 
-        self.is_open_clip, (self.image, self.text) = self.place.read(read, files.SMALL_FILES)
+        try:
+            self.is_open_clip, (self.image, self.text) = self.place.read(read, files.SMALL_FILES)
+        except UnsupportedError as error:
+            raise JaxcilError(
+                f"{name} uses {error}, which jaxcil cannot run. Choose a plain ViT, CLIP, SigLIP, DINOv2 or BERT."
+            ) from None
         # Weights are downloaded only now that they are known to run.
         self._files = [] if name.startswith(UNTRAINED) else self.place.weight_files(self.is_open_clip)
         self.tokenizer_digests = origin.tokenizer  # Those that it must have; by default, those that it has.
@@ -156,10 +161,6 @@ def _read_layout(folder: Path, name: str, is_open_clip: bool) -> Layout:
         if "architecture" in config:
             return timm.read(config)
         return transformers.read(config, lambda: _read_processor(folder, name))
-    except UnsupportedError as error:
-        raise JaxcilError(
-            f"{name} uses {error}, which jaxcil cannot run. Choose a plain ViT, CLIP, SigLIP, DINOv2 or BERT."
-        ) from None
     except KeyError as error:
         raise JaxcilError(f"The configuration of {name} lacks {error}. Restore it from the original.") from None
     except (TypeError, ValueError, AttributeError, ZeroDivisionError) as error:

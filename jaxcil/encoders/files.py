@@ -50,7 +50,7 @@ class Place(NamedTuple):
 
         if self.commit:
             name = hub.pinned(self.name, self.commit)
-            if not (usable() and present().issuperset(needed) and hub.cached(name, _TOKENIZER_FILES)):
+            if not (usable() and present().issuperset(needed) and hub.is_complete(name, _TOKENIZER_FILES)):
                 hub.download(name, _TOKENIZER_FILES)
         return usable()
 

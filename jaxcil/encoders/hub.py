@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import huggingface_hub
+from huggingface_hub import constants
 
 from jaxcil.errors import JaxcilError
 from jaxcil.store.seals import brief
@@ -16,12 +17,21 @@ def pinned(name: str, commit: str) -> str:
     return f"{name.partition('@')[0]}@{commit}"
 
 
-def cached(name: str, patterns: Sequence[str] = ()) -> Path | None:
-    """Its folder in the cache, unless that is known to lack one of these files. The network is not used."""
+def cached(name: str) -> Path | None:
+    """Its folder in the cache. The client's own look-up would import an HTTP library, which slows every start."""
+    repository, _, revision = name.partition("@")
+    root = Path(constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}").expanduser()
+    reference = root / "refs" / (revision or "main")
+    commit = reference.read_text().strip() if reference.is_file() else revision
+    return folder.resolve() if commit and (folder := root / "snapshots" / commit).is_dir() else None
+
+
+def is_complete(name: str, patterns: Sequence[str]) -> bool:
+    """False if the cache is known to lack one of these files. The network is not used."""
     try:
-        return _snapshot(name, patterns, local_files_only=True)
+        return bool(_snapshot(name, patterns, local_files_only=True))
     except OSError, ValueError:
-        return None
+        return False
 
 
 def download(name: str, patterns: Sequence[str]) -> Path:

@@ -37,7 +37,7 @@ def test_a_run_stopped_at_every_stage_ends_like_an_unbroken_one(colours, small, 
     assert "continues after step" in stderr and "same command" in stderr
     assert "continues after step" in stop(command, "jaxcil.heads.rls.step", 2)  # Fitting the second task.
     stop(command, "jaxcil.store.snapshots.write_json", 1)  # Its arrays are saved, but not its manifest.
-    stop(command, "jaxcil.store.snapshots._prune", 2)  # A model is saved, and the one before it half removed.
+    stop(command, "jaxcil.store.snapshots._prune", 2)  # A model is saved, and the one before it not yet removed.
     stop(command, "jaxcil.experiments.metrics.measure", 2, signal.SIGINT)  # The last task is saved, not measured.
     assert command_line(*command).returncode == 0
     assert_same_outcome(tmp_path / "broken", tmp_path / "unbroken")

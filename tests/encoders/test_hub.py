@@ -17,6 +17,7 @@ from jaxcil.encoders.checkpoint import Checkpoint
 from jaxcil.encoders.checkpoints import Checkpoints
 from jaxcil.encoders.text import TextEncoder
 from jaxcil.errors import JaxcilError
+from tests.support import python
 
 TOKENIZER = ("vocab.json", "merges.txt", "tokenizer.json", "tokenizer_config.json")
 
@@ -90,11 +91,25 @@ def test_a_cached_checkpoint_needs_no_network(hub, clip):
     assert hub.requests == 0
 
 
+def test_opening_a_cached_checkpoint_imports_no_http_library(hub, vit, monkeypatch):
+    hub.publish("some/vit", vit)
+    Checkpoint("some/vit")
+    monkeypatch.setenv("HF_HUB_CACHE", str(hub.cache))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    code = "import sys; from jaxcil.encoders.checkpoint import Checkpoint as C; C('some/vit'); print(*sys.modules)"
+    modules = python("-c", code).stdout.split()
+    assert "huggingface_hub" in modules and "httpx2" not in modules
+
+
 def test_a_model_that_cannot_run_is_refused_before_its_weights_are_downloaded(hub, vit):
     hub.publish("some/resnet", vit, architecture="resnet50")
     with pytest.raises(JaxcilError, match="resnet50, which jaxcil cannot run"):
         Checkpoint("some/resnet")
     assert hub.downloads == ["config.json"]
+    hub.requests = 0
+    with pytest.raises(JaxcilError, match="cannot run"):
+        Checkpoint("some/resnet")
+    assert hub.requests == 0
 
 
 @pytest.mark.parametrize("listed", [True, False])  # A cache that another library filled has no list of the files.
