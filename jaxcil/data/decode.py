@@ -42,6 +42,8 @@ def decode(content: bytes, name: str) -> Image.Image:
 
 def decode_picture(image: Image.Image, name: str) -> Image.Image:
     """As `decode`, for an image that Pillow has opened. One that needs no change is returned itself."""
+    if 0 in image.size:
+        raise UnreadableError(f"{name} has no pixels: it is {image.width} by {image.height}.")
     with _reporting(name):
         return _shown(image, image)
 

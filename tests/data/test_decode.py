@@ -189,6 +189,10 @@ def test_a_plain_png_gives_its_pixels_or_a_named_fault():
             shown(content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :])
 
 
+def test_an_empty_crop_is_named():
+    assert from_memory(Image.new("RGB", (4, 4)).crop((2, 0, 2, 4)))[0].fault == "image 0 has no pixels: it is 0 by 4."
+
+
 def test_a_truncated_image_is_named():
     with pytest.raises(UnreadableError, match=r"half\.png cannot be decoded"):
         decode(tiny.png(tiny.picture((9, 9, 9), np.random.default_rng(0)))[:500], "half.png")
