@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 from jaxcil.errors import JaxcilError
 
 if TYPE_CHECKING:
-    from jaxcil.classifier import Classifier
     from jaxcil.methods import register
+    from jaxcil.model.classifier import Classifier
 
 __version__ = "0.1.0"
 __all__ = ["Classifier", "JaxcilError", "register"]
 
 # Imported on first use, so that `jaxcil --help` does not wait for JAX.
-_HOMES = {"Classifier": "jaxcil.classifier", "register": "jaxcil.methods"}
+_HOMES = {"Classifier": "jaxcil.model.classifier", "register": "jaxcil.methods"}
 
 
 def __getattr__(name: str) -> Any:

@@ -13,7 +13,6 @@ import psutil
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxcil.errors import JaxcilError
-from jaxcil.locations import cache_folder
 
 AXIS = "devices"
 Tree = Any  # Nested containers of arrays.
@@ -46,18 +45,6 @@ def pad_rows(rows: Any, count: int) -> Any:
     if len(rows) == count:
         return rows
     return np.pad(np.asarray(rows), [(0, count - len(rows))] + [(0, 0)] * (rows.ndim - 1))
-
-
-def keep_compilations() -> None:
-    """Let later processes reuse compiled code, unless the program has chosen a folder for that itself.
-
-    Of several hosts only the first would write there, and hosts that differ in what they have cached can hang.
-    """
-    if jax.config.jax_compilation_cache_dir is None and not jax.distributed.is_initialized():  # type: ignore[attr-defined]
-        with contextlib.suppress(OSError):  # Prediction must work on a read-only disk.
-            jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
-            jax.config.update("jax_compilation_cache_max_size", 10**9)
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
 def on_cpu() -> bool:

@@ -1,5 +1,6 @@
 """Typed, immutable settings whose errors name the key and the cure."""
 
+import reprlib
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
@@ -13,7 +14,13 @@ type OneOrMore[Item] = Annotated[
     pydantic.BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
     pydantic.Field(min_length=1),
 ]
+_BRIEF = reprlib.Repr(maxstring=200)
 Seed = Annotated[int, pydantic.Field(ge=0, lt=2**32)]
+
+
+def idle_if(condition: object, reason: str, *keys: str) -> dict[str, str]:
+    """Make entries for `Settings.idle`."""
+    return dict.fromkeys(keys if condition else (), reason)
 
 
 class Settings(pydantic.BaseModel):
@@ -22,8 +29,16 @@ class Settings(pydantic.BaseModel):
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
     )
 
+    def idle(self) -> dict[str, str]:
+        """List the settings that have no effect under the others, each with words that say when."""
+        return {}
+
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
+        return cls.validated(values)
+
+    @classmethod
+    def validated(cls, values: Mapping[str, Any]) -> Self:
         try:
             return cls.model_validate(dict(values))
         except pydantic.ValidationError as error:
@@ -43,4 +58,4 @@ class Settings(pydantic.BaseModel):
         same = [other for other in others if other["loc"][0] == key and other["input"] == first["input"]]
         reasons = dict.fromkeys(problem["msg"].removeprefix("Value error, ") for problem in [first, *same])
         worded = ", or ".join(reason.replace("Input should", "it should") for reason in reasons)
-        return f"{key} cannot be {first['input']!r}: {worded}."
+        return f"{key} cannot be {_BRIEF.repr(first['input'])}: {worded}."

@@ -9,6 +9,8 @@ import yaml
 
 from jaxcil.errors import UsageError
 
+_MAX_DEPTH, _MAX_VALUES = 32, 1_000_000
+
 
 def load(content: bytes | str, where: str) -> Any:
     return _load(content, where, _Values)
@@ -53,12 +55,28 @@ def _load(content: bytes | str, where: str, loader: Any) -> Any:
         # Text pasted from a web page has no-break spaces in its indents and after its colons.
         content = re.sub(rb"(?m)(?:^|:)(?:\xc2\xa0| )+", lambda match: match[0].replace(b"\xc2\xa0", b" "), content)
     try:
+        _require_small(content, where)
         return yaml.load(content, loader)
     except yaml.reader.ReaderError:
         raise UsageError(f"{where} is not UTF-8 text. Save it as UTF-8.") from None
     except (yaml.YAMLError, ValueError) as error:
         reason = re.sub(r'in "<\w+ string>", ', "at ", " ".join(str(error).split()))
         raise UsageError(f"{where} is not valid YAML: {reason}") from None
+
+
+def _require_small(content: bytes | str, where: str) -> None:
+    """Aliases let a few bytes stand for any number of values, so this counts them as if written out."""
+    total, sizes, opened = 0, {}, []
+    for event in yaml.parse(content, yaml.BaseLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, total))
+            sizes[event.anchor] = _MAX_VALUES  # Until it closes, an alias of it is endless.
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = total - before
+        total += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(opened) > _MAX_DEPTH or total > _MAX_VALUES:
+            raise UsageError(f"{where} has more than {_MAX_DEPTH} levels or {_MAX_VALUES:,} values. Simplify it.")
 
 
 class _Strict(yaml.constructor.BaseConstructor):

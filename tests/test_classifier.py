@@ -14,7 +14,7 @@ from jaxcil.encoders.towers import ImageTower
 from jaxcil.errors import UnreadableError
 from jaxcil.heads import rls, tiles
 from jaxcil.methods import Method
-from jaxcil.outcomes import Evaluation, Prediction
+from jaxcil.model.outcomes import Evaluation, Prediction
 from jaxcil.store import snapshots
 from tests import tiny
 from tests.support import python

@@ -13,7 +13,6 @@ from racing import Row, Runner, on_host, race
 from jaxcil import devices
 from jaxcil.bench import rls as ridge_bench
 from jaxcil.bench.workloads import CLASSES, Model, Work
-from jaxcil.encoders.running import batch_size
 from jaxcil.heads import gram, rls
 from jaxcil.heads.solving import blocks
 
@@ -59,7 +58,7 @@ def ridge(args: Namespace) -> Iterator[Row]:
 
 def encoder(args: Namespace) -> Iterator[Row]:
     model = _model(args.image_size, args.dtype, args.shape)
-    size = batch_size(model.tower.grid**2)
+    size = model.batch_size
     work, total = model.encoding(size), (4 if devices.on_cpu() else 2) * size
 
     def in_batches(run: Runner, batch: int) -> Runner:

@@ -17,7 +17,7 @@ from racing import Row, compared, note
 
 from jaxcil import devices
 from jaxcil.encoders.prompts import TEMPLATES, prompts
-from jaxcil.encoders.running import resolve_dtype
+from jaxcil.encoders.running import Runtime
 from jaxcil.experiments.tasks import class_order
 
 NAMES = sorted(map("".join, itertools.product("bdfgk", "aeio", "lmnrs")))
@@ -35,7 +35,7 @@ def compare(args: Namespace) -> Iterator[Row]:
             accuracies.append(np.mean(record["accuracy"]))
             note(f"{name}: {finished.seconds:.0f} s, {finished.peak_gib:.1f} GiB on the host, {accuracies[-1]:.1f} %")
         np.testing.assert_allclose(*accuracies, atol=3)
-    work = f"VILA on {args.images:,} images, {args.epochs} epochs, in {resolve_dtype(args.dtype)}, seconds"
+    work = f"VILA on {args.images:,} images, {args.epochs} epochs, in {Runtime.of(args.dtype).dtype}, seconds"
     yield compared(work, seconds, "{:.0f}".format)
 
 
@@ -51,7 +51,7 @@ def prepare(folder: Path, args: Namespace) -> None:
             pixels = np.kron(rng.normal(pattern, 16), np.ones((16, 16, 1))) + rng.normal(0, 16, (32, 32, 3))
             Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(path)
     tasks = np.reshape(class_order(NAMES, SEED), (TASKS, -1)).tolist()
-    settings = {"width": args.width, "ridge": RIDGE, "epochs": args.epochs, "dtype": resolve_dtype(args.dtype)}
+    settings = {"width": args.width, "ridge": RIDGE, "epochs": args.epochs, "dtype": Runtime.of(args.dtype).dtype}
     (folder / "job.json").write_text(json.dumps({"tasks": tasks, "seed": SEED, "templates": TEMPLATES, **settings}))
 
 

@@ -12,7 +12,7 @@ from jaxcil.training import budget
 
 class Timing(NamedTuple):
     batch: int
-    piece: int  # How many images a device takes at once.
+    microbatch: int  # How many images a device takes at once.
     devices: int
     images_per_second: float
     peak_mib: float  # Inputs, outputs and temporaries of the compiled step, on each device.
@@ -24,4 +24,4 @@ def measure(model: Model, batch_size: int, repeats: int) -> Timing:
     work = model.pkt_step(batch_size)
     compiled, (state, *inputs) = work.compile(), work.arguments
     seconds = median_seconds(lambda state: compiled(state, *inputs)[0], state, repeats)
-    return Timing(batch_size, work.piece, jax.device_count(), batch_size / seconds, peak_bytes(compiled) / 2**20)
+    return Timing(batch_size, work.microbatch, jax.device_count(), batch_size / seconds, peak_bytes(compiled) / 2**20)

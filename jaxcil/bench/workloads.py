@@ -7,20 +7,21 @@ import numpy as np
 
 from jaxcil import devices, hosts
 from jaxcil.devices import Tree
-from jaxcil.encoders import additions, pkt
+from jaxcil.encoders import additions
 from jaxcil.encoders.checkpoint import random_weights, to_devices
 from jaxcil.encoders.image import Network, run_network
-from jaxcil.encoders.running import Dtype, for_devices, resolve_dtype
+from jaxcil.encoders.running import Dtype, Runtime
 from jaxcil.encoders.towers import ImageTower
 from jaxcil.encoders.transformer import Shape
 from jaxcil.encoders.views import View
 from jaxcil.heads import CLASS_STEP
 from jaxcil.methods.l2p import PoolNetwork
+from jaxcil.methods.privilege import network as pkt
+from jaxcil.methods.privilege.objective import Fixed, PktObjective
 from jaxcil.methods.sequential import LocalCrossEntropy
 from jaxcil.methods.tuning import CrossEntropy
 from jaxcil.training import budget
 from jaxcil.training import step as steps
-from jaxcil.training.pkt import Fixed, PktObjective
 
 VIT_B = Shape(width=768, depth=12, heads=12, mlp_width=3072, activation="gelu", epsilon=1e-6)
 CLASSES = 100
@@ -32,7 +33,7 @@ class Work(NamedTuple):
     function: Any
     static: tuple[Any, ...]
     arguments: tuple[Any, ...]
-    piece: int  # How many images a device takes at once.
+    microbatch: int  # How many images a device takes at once.
 
     def compile(self) -> jax.stages.Compiled:
         return self.function.lower(*self.static, *self.arguments).compile()
@@ -40,9 +41,9 @@ class Work(NamedTuple):
 
 class Model:
     def __init__(self, image_size: int = 224, dtype: Dtype = "auto", fused: bool = True, shape: Shape = VIT_B) -> None:
-        self.dtype = resolve_dtype(dtype)
-        shape = for_devices(shape, "fused" if fused else "plain")
-        self.tower = ImageTower(shape, patch_size=16, image_size=image_size)
+        runtime = Runtime.of(dtype, "fused" if fused else "plain")
+        self.dtype, self.batch_size = runtime.dtype, runtime.batch_size((image_size // 16) ** 2)
+        self.tower = ImageTower(runtime.shape(shape), patch_size=16, image_size=image_size)
         self.view = View(image_size, None, (0.5,) * 3, (0.5,) * 3)
         self.on_host = random_weights(self.tower)
         self.weights = to_devices(self.on_host, self.dtype)
@@ -59,9 +60,9 @@ class Model:
         rng = np.random.default_rng(0)
         head = {"weight": additions.uniform(rng, (CLASSES, self.tower.dim)), "bias": np.zeros(CLASSES, np.float32)}
         trained = {"additions": additions.init("adapter", self.tower.shape, 64, rng), "head": head}
-        objective, piece = CrossEntropy(Network(self.tower, self.view)), budget.piece(self.tower, batch_size)
+        objective, microbatch = CrossEntropy(Network(self.tower, self.view)), budget.microbatch(self.tower, batch_size)
         return self._step(
-            objective, steps.Optimizer("sgd", 5e-4), trained, (self.weights, None), batch_size, piece, 0.01
+            objective, steps.Optimizer("sgd", 5e-4), trained, (self.weights, None), batch_size, microbatch, 0.01
         )
 
     def l2p_step(self, batch_size: int) -> Work:
@@ -69,9 +70,10 @@ class Model:
         prompts = {"pool": additions.uniform(rng, (10, 5, width), 1), "keys": additions.uniform(rng, (10, width), 1)}
         head = {"weight": additions.uniform(rng, (CLASSES, width)), "bias": np.zeros(CLASSES, np.float32)}
         objective = LocalCrossEntropy(PoolNetwork(self.tower, self.view, selected=5, pull=0.1))
-        trained, frozen = {"additions": prompts, "head": head}, (self.weights, {}, np.ones(CLASSES, bool))
-        piece = budget.piece(self.tower, batch_size)
-        return self._step(objective, steps.Optimizer("adamw"), trained, frozen, batch_size, piece, 1.875e-3)
+        trained = {"additions": prompts, "head": head}
+        frozen: Tree = self.weights, {}, np.ones(CLASSES, bool)
+        microbatch = budget.microbatch(self.tower, batch_size)
+        return self._step(objective, steps.Optimizer("adamw"), trained, frozen, batch_size, microbatch, 1.875e-3)
 
     def pkt_step(self, batch_size: int) -> Work:
         """Of the first task, with all three losses."""
@@ -82,8 +84,8 @@ class Model:
         frozen = Fixed(self.weights, {}, *devices.replicate((prototypes, texts, np.arange(CLASS_STEP) < CLASSES)))
         objective = PktObjective(pkt.PktNetwork(self.tower, self.view, prompt_blocks=2), alpha=0.5, beta=0.5, gamma=0.1)
         trained = {"additions": prompts, "classifier": classifier}
-        piece = budget.piece(self.tower, batch_size, coupled=True)
-        return self._step(objective, steps.Optimizer("adamw"), trained, frozen, batch_size, piece, 2e-4)
+        microbatch = budget.microbatch(self.tower, batch_size, coupled=True)
+        return self._step(objective, steps.Optimizer("adamw"), trained, frozen, batch_size, microbatch, 2e-4)
 
     def _step(
         self,
@@ -92,9 +94,11 @@ class Model:
         trained: Tree,
         frozen: Tree,
         size: int,
-        piece: int,
+        microbatch: int,
         rate: float,
     ) -> Work:
         state = devices.replicate(hosts.gather(steps.init(optimizer, trained)))
-        batch = steps.pack(*self.batch(size), size, piece)
-        return Work(steps.step, (objective, optimizer), (state, frozen, batch, rate, np.zeros(2, np.uint32)), piece)
+        batch = steps.pack(*self.batch(size), size, microbatch)
+        return Work(
+            steps.step, (objective, optimizer), (state, frozen, batch, rate, np.zeros(2, np.uint32)), microbatch
+        )

@@ -1,6 +1,7 @@
 """The command line. Commands import the library when they run, so that `--help` is instant."""
 
 import atexit
+import contextlib
 import gc
 import io
 import os
@@ -14,6 +15,7 @@ import typer
 import jaxcil
 from jaxcil.cli import bench, demo, evaluate, forget, info, learn, predict, report, run, terminal
 from jaxcil.errors import JaxcilError, UsageError
+from jaxcil.locations import cache_folder
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo.demo)
@@ -40,6 +42,11 @@ def _root(
     ] = False,
 ) -> None:
     """Teach a pretrained vision model new classes, without its old images and without forgetting."""
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:  # Let later commands reuse compiled code.
+        with contextlib.suppress(OSError):  # Prediction must work on a read-only disk.
+            os.environ["JAX_COMPILATION_CACHE_DIR"] = str(cache_folder() / "compiled")
+            os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(10**9)
+            os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.02"
 
 
 def main() -> None:

@@ -62,10 +62,9 @@ def encoder(
 
     from jaxcil.bench.encoder import measure
     from jaxcil.bench.workloads import Model
-    from jaxcil.encoders.running import batch_size
 
     model = Model(image_size, dtype, fused)
-    cases = [(model, size, repeats) for size in sizes or [batch_size(model.tower.grid**2)]]
+    cases = [(model, size, repeats) for size in sizes or [model.batch_size]]
     _report(measure, cases, ["Batch", "Images/s", "GFLOP/s", "% of ceiling", "Peak MiB"], as_json)
 
 

@@ -11,7 +11,7 @@ from jaxcil.cli.options import AsJson, Model, SkipUnreadable, Source, Weights, o
 from jaxcil.errors import UsageError, some
 
 if TYPE_CHECKING:
-    from jaxcil.outcomes import Evaluation
+    from jaxcil.model.outcomes import Evaluation
 
 _LISTED_CONFUSIONS = 10
 

@@ -8,7 +8,7 @@ from jaxcil.cli.options import AsJson, Model
 
 def info(path: Model, as_json: AsJson = False) -> None:
     """Show a model's method, classes and weights. The JSON form holds every setting too."""
-    from jaxcil.retired import is_retired
+    from jaxcil.model.retired import is_retired
     from jaxcil.store.model import read_manifest
 
     manifest = read_manifest(path)

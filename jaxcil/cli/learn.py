@@ -17,7 +17,7 @@ from jaxcil.cli.options import (
 from jaxcil.errors import UsageError
 
 if TYPE_CHECKING:
-    from jaxcil.classifier import Classifier
+    from jaxcil.model.classifier import Classifier
 
 
 def learn(
@@ -38,12 +38,15 @@ def learn(
 ) -> None:
     """Create a model from labelled images, or extend one. Images that it already knows are skipped."""
     from jaxcil import methods, yaml_text
-    from jaxcil.classifier import Classifier
     from jaxcil.data import given
+    from jaxcil.model.classifier import Classifier
     from jaxcil.store import snapshots
     from jaxcil.store.files import local_path
 
     settings, readable = yaml_text.assignments(assignments or []), yaml_text.names(names) if names else None
+
+    if "method" in settings:
+        raise UsageError("The method is no setting. Choose it with --method.")
 
     def create() -> Classifier:
         return Classifier(method or methods.DEFAULT, **settings)

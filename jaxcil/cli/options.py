@@ -12,7 +12,7 @@ from jaxcil.cli import terminal
 from jaxcil.errors import UnreadableError, UsageError, some
 
 if TYPE_CHECKING:
-    from jaxcil.classifier import Classifier
+    from jaxcil.model.classifier import Classifier
 
 SOURCES = "Class folders, a label table, a zip or tar file, Parquet files or tfds:NAME."
 
@@ -40,7 +40,7 @@ def unreadable_policy(skip: bool) -> Iterator[Callable[[str], None] | None]:
 
 
 def open_model(path: str | Path, weights: list[str] | None) -> Classifier:
-    from jaxcil.classifier import Classifier
+    from jaxcil.model.classifier import Classifier
     from jaxcil.store.model import read_manifest
 
     return Classifier.load(

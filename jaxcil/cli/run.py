@@ -69,6 +69,8 @@ def _join(hosts: str) -> None:
     given = re.fullmatch(r"(\d+)/(\d+)@(.+:\d+)", hosts)
     if not (given or hosts == "auto"):
         raise UsageError(f"--hosts takes auto, or I/N@ADDRESS such as 0/2@10.0.0.1:1234, not {hosts!r}.")
+    # Only the first host would write that cache, and hosts that differ in what they have cached can hang.
+    jax.config.update("jax_enable_compilation_cache", False)
     try:
         if given:
             jax.distributed.initialize(given[3], int(given[2]), int(given[1]), cluster_detection_method="deactivate")

@@ -19,7 +19,7 @@ from jaxcil.progress import Advance
 
 if TYPE_CHECKING:
     from jaxcil.experiments.results import Results, Run
-    from jaxcil.outcomes import Change
+    from jaxcil.model.outcomes import Change
 
 # Markup is off because paths and class names pass through here.
 out = Console(markup=False, highlight=False, emoji=False)

@@ -6,7 +6,7 @@ each new pixel mixes at most four old ones. The host looks up which, and with wh
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -49,8 +49,8 @@ def stack(cuts: Sequence[Cut]) -> Small:
     return Small(canvases, np.array(across), np.array(down))
 
 
-def enlarged(images: Small | Array) -> UInt8[Array, "... size size 3"]:
-    """Pixels that Pillow has prepared already pass through."""
+def enlarged(images: Any) -> Any:
+    """Enlarge `Small` pictures. Anything else, such as pixels that Pillow has prepared, passes through."""
     return _enlarge(*images) if isinstance(images, Small) else images
 
 

@@ -5,7 +5,7 @@ import functools
 import hashlib
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
@@ -17,14 +17,16 @@ from jaxcil import devices, hosts
 from jaxcil.data import Example
 from jaxcil.devices import Tree
 from jaxcil.encoders import feeding
+from jaxcil.encoders.additions import require_places
 from jaxcil.encoders.checkpoint import Checkpoint
 from jaxcil.encoders.enlarging import enlarged
-from jaxcil.encoders.running import Attention, Dtype, batch_size, for_devices, resolve_dtype, run_batches
+from jaxcil.encoders.running import Attention, Dtype, Runtime, run_batches
 from jaxcil.encoders.towers import ImageTower
 from jaxcil.encoders.transformer import Additions
 from jaxcil.encoders.views import Augmentation, Cut, Interpolation, Pixels, PixelScale, Resize, View
 from jaxcil.errors import UsageError
-from jaxcil.settings import Settings
+from jaxcil.provenance import source_digest
+from jaxcil.settings import Settings, idle_if
 
 Images = UInt8[Array, "batch side side 3"]
 
@@ -45,10 +47,19 @@ class InputSettings(Settings):
     attention: Attention = "fused"
     """`fused` takes cuDNN's kernel where there is one: in bfloat16, on an Ampere or later GPU."""
 
+    @property
+    def runtime(self) -> Runtime:
+        return Runtime.of(self.dtype, self.attention)
+
+    def idle(self) -> dict[str, str]:
+        return super().idle() | idle_if(not self.image_size, "without image_size", "smooth_positions")
+
 
 @dataclasses.dataclass(frozen=True)
 class Network:
     """Everything about an encoder that shapes its compiled code, and no array."""
+
+    passes: ClassVar[int] = 1  # Through the tower, for each image.
 
     tower: ImageTower
     view: View
@@ -61,22 +72,24 @@ class Network:
     def outputs(
         self, weights: Tree, additions: Additions, pixels: Images, dropout: PRNGKeyArray | None = None
     ) -> Float[Array, "batch outputs dim"]:
-        """The class token's output, then those of any inserted tokens."""
+        """Give the class token's output, then those of any inserted tokens."""
         return self.apply(weights, additions, pixels, dropout)
 
     def apply(
         self, weights: Tree, additions: Additions, pixels: Images, dropout: PRNGKeyArray | None = None, **options: Any
     ) -> Any:
         """Run the tower. Top-level parameters under `additions["weights"]` replace the pretrained ones."""
+        expanded = self.expand(additions)
+        require_places(expanded, self.tower.shape, weights)
         tuned = {
             name: jax.tree.map(lambda new, old: new.astype(old.dtype), part, weights[name])
             for name, part in additions.get("weights", {}).items()
         }
-        inputs = self.view.normalise(pixels), self.expand(additions), dropout
+        inputs = self.view.normalise(pixels), expanded, dropout
         return self.tower.apply({"params": weights | tuned}, *inputs, **options)
 
     def expand(self, additions: Additions) -> Additions:
-        """From a method's own layout to the transformer's."""
+        """Turn a method's own layout into the transformer's."""
         return additions
 
 
@@ -84,10 +97,9 @@ class Network:
 class ImageEncoder:
     checkpoint: Checkpoint
     network: Network
-    dtype: Dtype
+    runtime: Runtime
     additions: Additions | None = None
     draw: tuple[Augmentation, int] | None = None  # With its seed: each image gets one random view, always the same.
-    singly: bool = False  # One image on each device, in place of a padded batch.
 
     @classmethod
     def of(cls, checkpoint: Checkpoint, settings: InputSettings) -> Self:
@@ -98,9 +110,9 @@ class ImageEncoder:
         view = view.interpolating(settings.interpolation).scaling(settings.pixel_scale)
         if view.size < tower.patch_size:
             raise UsageError(f"image_size must be at least {tower.patch_size}, the patch size of {checkpoint.name}.")
-        shape = for_devices(tower.shape, settings.attention)
-        tower = tower.clone(shape=shape, image_size=view.size, antialias=tower.antialias or settings.smooth_positions)
-        return cls(checkpoint, Network(tower, view), resolve_dtype(settings.dtype))
+        shape, antialias = settings.runtime.shape(tower.shape), tower.antialias or settings.smooth_positions
+        tower = tower.clone(shape=shape, image_size=view.size, antialias=antialias)
+        return cls(checkpoint, Network(tower, view), settings.runtime)
 
     @property
     def tower(self) -> ImageTower:
@@ -108,20 +120,21 @@ class ImageEncoder:
 
     @property
     def weights(self) -> Tree:
-        return self.checkpoint.weights(self.tower, self.dtype)
+        return self.checkpoint.weights(self.tower, self.runtime.dtype)
 
     @functools.cached_property
     def key(self) -> bytes:
         """Equal for two encoders only if they give equal features."""
-        recipe = (self.checkpoint.identity, self.network, self.dtype, self.draw)
+        code = source_digest(type(self.network))  # type: ignore[arg-type]
+        recipe = (self.checkpoint.identity, self.network, self.runtime.dtype, self.draw, code)
         digest = hashlib.sha256(repr(recipe).encode())
         for path, array in jax.tree.leaves_with_path(self.additions):
             digest.update(repr((jax.tree_util.keystr(path), array.shape)).encode() + np.asarray(array).tobytes())
         return digest.digest()
 
     def encode(self, examples: Sequence[Example]) -> Iterator[Float[np.ndarray, "batch dim"]]:
-        """The examples' features, a batch at a time."""
-        size = jax.device_count() if self.singly else batch_size(self.tower.grid**2)
+        """Compute the examples' features, a batch at a time."""
+        size = self.runtime.batch_size(self.tower.grid**2)
         own, side = hosts.own_rows(size), self.tower.image_size
         jobs = (
             feeding.Job(example, functools.partial(self._cut, example)) if own[row % size] else None

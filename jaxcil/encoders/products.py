@@ -51,7 +51,7 @@ def _cudnn_padded(query: Array, key: Array, value: Array) -> Array:
     return heads[:, : query.shape[1]]
 
 
-_cudnn.defvjp(functools.partial(jax.vjp, _cudnn_padded), lambda pull_back, slope: pull_back(slope))
+_cudnn.defvjp(functools.partial(jax.vjp, _cudnn_padded), lambda pull_back, cotangent: pull_back(cotangent))
 
 
 def linear(layer: Mapping[str, Array], x: Array) -> Array:
@@ -69,19 +69,19 @@ def _project(x: Array, weight: Array) -> Array:
     return product(x, weight.T, weight.dtype)
 
 
-def _project_backward(inputs: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
+def _project_backward(inputs: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
     """The weight's gradient needs one operand transposed in memory, and this picks the narrower.
 
     Left to itself, XLA transposes an adapter's wide output, which takes a quarter of a CPU step.
     """
     x, weight = inputs
-    rows, slopes = x.reshape(-1, x.shape[-1]), slope.reshape(-1, slope.shape[-1])
+    rows, cotangents = x.reshape(-1, x.shape[-1]), cotangent.reshape(-1, cotangent.shape[-1])
     pinned = jax.lax.optimization_barrier
-    if rows.shape[1] <= slopes.shape[1]:
-        change = pinned(product(pinned(rows.T), slopes, weight.dtype)).T
+    if rows.shape[1] <= cotangents.shape[1]:
+        change = pinned(product(pinned(rows.T), cotangents, weight.dtype)).T
     else:
-        change = product(slopes.T, rows, weight.dtype)
-    return product(slope, weight, weight.dtype).astype(x.dtype), change.astype(weight.dtype)
+        change = product(cotangents.T, rows, weight.dtype)
+    return product(cotangent, weight, weight.dtype).astype(x.dtype), change.astype(weight.dtype)
 
 
 _project.defvjp(lambda x, weight: (_project(x, weight), (x, weight)), _project_backward)

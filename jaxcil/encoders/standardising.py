@@ -1,6 +1,6 @@
 """Layer normalisation, with its gradient written out.
 
-From the automatic one, XLA's CPU compiler makes each block add up the slopes of all later blocks again.
+From the automatic one, XLA's CPU compiler makes each block add up the cotangents of all later blocks again.
 """
 
 import functools
@@ -22,9 +22,9 @@ def _forward(x: Array, epsilon: float) -> tuple[Array, tuple[Array, Array]]:
     return y, (y, scale)
 
 
-def _backward(epsilon: float, saved: tuple[Array, Array], slope: Array) -> tuple[Array]:
+def _backward(epsilon: float, saved: tuple[Array, Array], cotangent: Array) -> tuple[Array]:
     y, scale = saved
-    return ((slope - _mean(slope) - y * _mean(slope * y)) * scale,)
+    return ((cotangent - _mean(cotangent) - y * _mean(cotangent * y)) * scale,)
 
 
 def _mean(x: Array) -> Array:

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxcil import devices
 from jaxcil.encoders.checkpoint import Checkpoint
-from jaxcil.encoders.running import Dtype, batch_size, resolve_dtype, run_batches
+from jaxcil.encoders.running import Dtype, Runtime, run_batches
 from jaxcil.encoders.towers import TextTower
 from jaxcil.errors import JaxcilError, UsageError
 
@@ -30,14 +30,14 @@ class TextEncoder:
                 f"{checkpoint.name} has no tokenizer. Put its tokenizer.json beside the weights "
                 "(every CLIP shares that of openai/clip-vit-base-patch32)."
             )
-        self.checkpoint, self.dtype = checkpoint, resolve_dtype(dtype)
+        self.checkpoint, self.runtime = checkpoint, Runtime.of(dtype)
         self.tower, _, self._clean = checkpoint.text
         self._length = min(self.tower.length, _MAX_TOKENS)
 
     @property
     def key(self) -> bytes:
         """Equal for two encoders only if they give equal features."""
-        return hashlib.sha256(repr((self.checkpoint.identity, self.tower, self.dtype)).encode()).digest()
+        return hashlib.sha256(repr((self.checkpoint.identity, self.tower, self.runtime.dtype)).encode()).digest()
 
     def tokenize(self, texts: Sequence[str]) -> tuple[Int[np.ndarray, "texts length"], Int[np.ndarray, " texts"]]:
         """The padded token ids, and where each text ends."""
@@ -56,8 +56,8 @@ class TextEncoder:
         # CLIP and BERT never attend to padding, so most of it can go. Two lengths mean at most two compilations.
         if self.tower.family != "siglip" and ends.max() < _USUAL_TOKENS:
             ids = ids[:, :_USUAL_TOKENS]
-        size = batch_size(ids.shape[1])
-        forward = functools.partial(_forward, self.tower, self.checkpoint.weights(self.tower, self.dtype))
+        size = self.runtime.batch_size(ids.shape[1])
+        forward = functools.partial(_forward, self.tower, self.checkpoint.weights(self.tower, self.runtime.dtype))
         batches = ([ids[at : at + size], ends[at : at + size]] for at in range(0, len(ids), size))
         return run_batches(forward, batches, size)
 

@@ -93,7 +93,7 @@ class AttentionPool(nn.Module):
     def __call__(self, x: Tokens) -> Float[Array, "batch width"]:
         probe = self.param("probe", _embedding, (self.shape.width,))
         pooled, _ = Attention(self.shape, name="attention")(jnp.tile(probe, (len(x), 1, 1)), x, {})
-        return (pooled + Mlp(self.shape, name="mlp")(Norm(self.shape, name="mlp_norm")(pooled)))[:, 0]
+        return (pooled + Mlp(self.shape, name="mlp")(Norm(self.shape, name="mlp_norm")(pooled), {}))[:, 0]
 
 
 class TextTower(nn.Module):

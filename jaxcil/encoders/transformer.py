@@ -5,7 +5,8 @@ a method trains on top of them arrives as a separate tree of *additions*, keyed 
 each of which may hold:
 
     adapter   {"down": layer, "up": layer}, a bottleneck beside the MLP
-    query     {"down": layer, "up": layer}, a low-rank term on that projection; likewise `value`
+    query     {"down": layer, "up": layer}, a low-rank term on that projection; likewise `key`, `value`, `out`,
+              `mlp_up` and `mlp_down`
     prefix    {"key": [batch, n, width], "value": the same}, put before the projected keys and values
     context   the same, but put there before the projections; or a `Partial` that makes it from what a
               plain pass through the block gives: the attention heads' outputs, and the MLP's
@@ -61,11 +62,11 @@ class Linear(nn.Module):
     bias: bool = True
 
     @nn.compact
-    def __call__(self, x: Array) -> Array:
+    def __call__(self, x: Array, low_rank: Additions | None = None) -> Array:
         layer = {"weight": self.param("weight", nn.initializers.zeros, (self.features, x.shape[-1]))}
         if self.bias:
             layer["bias"] = self.param("bias", nn.initializers.zeros, (self.features,))
-        return linear(layer, x)
+        return linear(layer, x) + (linear(low_rank["up"], linear(low_rank["down"], x)) if low_rank else 0)
 
 
 class Norm(nn.Module):
@@ -93,10 +94,7 @@ class Attention(nn.Module):
             return jnp.concatenate([additions[kind][name].astype(x.dtype), x], axis=1)
 
         def project(name: str, x: Tokens) -> Array:
-            x = prepend("context", name, x)
-            y = Linear(shape.width, shape.qkv_bias, name=name)(x)
-            if name in additions:
-                y += linear(additions[name]["up"], linear(additions[name]["down"], x))
+            y = Linear(shape.width, shape.qkv_bias, name=name)(prepend("context", name, x), additions.get(name))
             y = prepend("prefix", name, y)
             return y.reshape(*y.shape[:2], shape.heads, -1).swapaxes(1, 2)
 
@@ -114,17 +112,19 @@ class Attention(nn.Module):
             heads = fused_attention(*(part.swapaxes(1, 2) for part in (query, key, value)))
         else:
             heads = attend(logits, value, dtype).swapaxes(1, 2)
-        return Linear(shape.width, name="out")(heads.reshape(queries.shape).astype(queries.dtype)), heads
+        joined = heads.reshape(queries.shape).astype(queries.dtype)
+        return Linear(shape.width, name="out")(joined, additions.get("out")), heads
 
 
 class Mlp(nn.Module):
     shape: Shape
 
     @nn.compact
-    def __call__(self, x: Tokens) -> Tokens:
+    def __call__(self, x: Tokens, additions: Additions) -> Tokens:
         gates = 2 if self.shape.activation == "swiglu" else 1
-        hidden = Linear(gates * self.shape.mlp_width, name="up")(x)
-        return Linear(self.shape.width, name="down")(_activate(self.shape.activation, hidden))
+        hidden = Linear(gates * self.shape.mlp_width, name="up")(x, additions.get("mlp_up"))
+        hidden = _activate(self.shape.activation, hidden)
+        return Linear(self.shape.width, name="down")(hidden, additions.get("mlp_down"))
 
 
 class Block(nn.Module):
@@ -146,7 +146,7 @@ class Block(nn.Module):
         """The block's output for the first `keep` tokens. `dropout` holds one key per image."""
         if self.post_norm:
             x = self.attention_norm(x[:, :keep] + self.attention(x[:, :keep], x, additions, visible)[0])
-            return self.mlp_norm(x + self.mlp(x))
+            return self.mlp_norm(x + self.mlp(x, additions))
         if callable(additions.get("context")):
             _, heads, branch = jax.lax.stop_gradient(self._branches(x, {}, None, visible))
             additions = {**additions, "context": additions["context"](heads, branch)}
@@ -166,7 +166,7 @@ class Block(nn.Module):
         normed = self.attention_norm(x).astype(self._branch_dtype())
         attended, heads = self.attention(normed[:, :keep], normed, additions, visible)
         x = x[:, :keep] + self.attention_scale * attended
-        return x, heads, self.mlp_scale * self.mlp(self.mlp_norm(x).astype(normed.dtype))
+        return x, heads, self.mlp_scale * self.mlp(self.mlp_norm(x).astype(normed.dtype), additions)
 
 
 def run_blocks(

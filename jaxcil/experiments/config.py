@@ -79,7 +79,7 @@ class Experiment(Settings):
         return values | {"tasks": None if self.base else self.tasks or 10, "shuffle": shuffle}
 
     def create_method(self) -> methods.Method[Any]:
-        settings = self.settings
-        if self.benchmark and self.benchmark_templates and "templates" in methods.find(self.method).model_fields:
-            settings = {"templates": benchmarks.BENCHMARKS[self.benchmark].templates} | settings
-        return methods.create(self.method, settings)
+        method = methods.create(self.method, self.settings)
+        if self.benchmark and self.benchmark_templates and "templates" in dict(method).keys() - method.idle().keys():
+            return method.parse({"templates": benchmarks.BENCHMARKS[self.benchmark].templates} | self.settings)
+        return method

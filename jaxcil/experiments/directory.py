@@ -13,11 +13,12 @@ from pathlib import Path
 
 import filelock
 
-from jaxcil import hosts, saving
-from jaxcil.classifier import Classifier
+from jaxcil import hosts
 from jaxcil.encoders.checkpoints import Checkpoints
 from jaxcil.errors import JaxcilError, UsageError
 from jaxcil.experiments.results import Results, Run
+from jaxcil.model import saving
+from jaxcil.model.classifier import Classifier
 from jaxcil.store import remote, snapshots
 from jaxcil.store.files import local_path
 from jaxcil.store.index import Index
@@ -83,8 +84,8 @@ def open_model(results: Results, record: Run, folder: Path) -> Classifier:
     if snapshots.latest(path):
         model = Classifier.load(path)
     else:
-        settings = saving.stored_method(results.method, results.settings).model_dump()
-        model = Classifier(results.method, seed=record.seed, **settings)
+        method = saving.stored_method(results.method, results.settings)
+        model = Classifier(method.name, seed=record.seed, **method.model_dump())
         if path.is_dir() and hosts.leads():  # A kill in the first save left part of a snapshot. Work beside it.
             Index.read(path).write(path)
     learned = {name for classes in record.tasks[: model.tasks] for name in classes}
@@ -102,6 +103,7 @@ def _require_same(earlier: Results, wanted: Results, given: Collection[str], out
     # A run keeps the settings that it began with. Where a default has come or changed since, that is no conflict.
     method = saving.stored_method(earlier.method, earlier.settings)
     former = {**method.legacy, "attention": "plain"} if earlier.format == 1 else {}
+    earlier.method = method.name
     compared = {
         key: value
         for key, value in method.model_dump(mode="json").items()

@@ -11,9 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxcil import devices, hosts
-from jaxcil.classifier import Classifier
 from jaxcil.data.screening import require_openable
-from jaxcil.encoders.running import resolve_dtype
 from jaxcil.experiments import cost, directory, metrics, plots, published
 from jaxcil.experiments.benchmarks import BENCHMARKS
 from jaxcil.experiments.config import Experiment
@@ -22,7 +20,9 @@ from jaxcil.experiments.results import Results, Run, SplitRecord, versions
 from jaxcil.experiments.tasks import Partition, Task, fingerprint, image_fingerprint, make_tasks, partition
 from jaxcil.methods import Context
 from jaxcil.methods.base import Workload
+from jaxcil.model.classifier import Classifier
 from jaxcil.progress import Progress, prefixed, silent
+from jaxcil.provenance import UNKNOWN, source_digest
 from jaxcil.store.files import write_atomically
 from jaxcil.store.writer import Writer
 from jaxcil.training.loop import Scratch
@@ -70,9 +70,7 @@ def run(
             "%d of the test images are training images too, which flatters the accuracy.", wanted.split.learned
         )
     # The seeds share this context's weights and features.
-    shared = dataclasses.replace(
-        probe.context(), total_classes=workload.classes, total_tasks=len(streams[0]), largest_task=workload.largest_task
-    )
+    shared = dataclasses.replace(probe.context(), workload=workload)
     with directory.claimed(out) as (folder, writer):
         results = directory.open_results(wanted, experiment.settings, folder, out)
         hosts.require_same(repr((results.settings, results.split.fingerprint, [run.accuracy for run in results.runs])))
@@ -94,21 +92,19 @@ def _run_seed(
     shared.checkpoints.include(model.checkpoints)
     model.checkpoints = shared.checkpoints
     for index in range(len(record.accuracy), len(tasks)):
-        context = dataclasses.replace(
-            shared,
-            seed=record.seed,
-            progress=prefixed(options.progress, f"Task {index + 1}/{len(tasks)}"),
-            scratch=Scratch(folder / "scratch" / f"task-{index + 1}", writer, options.save_every),
-        )
+        scratch = Scratch(folder / "scratch" / f"task-{index + 1}", writer, options.save_every)
+        progress = prefixed(options.progress, f"Task {index + 1}/{len(tasks)}")
+        context = dataclasses.replace(shared, seed=record.seed, progress=progress, scratch=scratch)
         started, encoded = time.perf_counter(), context.encoded.total()
         if model.tasks == index:  # Otherwise it was saved, and the run stopped while measuring it.
             model.learn_task(tasks[index].train, context, results.names)
+            record.losses |= {f"task-{index + 1}/{phase}": means for phase, means in scratch.losses.items() if means}
             writer.wait()
             writer.submit(model.saver(folder / "model", keep=options.keep))
         writer.submit(functools.partial(shutil.rmtree, folder / "scratch", ignore_errors=True))
         measured = results.protocol["evaluate"] == "every" or index in (0, len(tasks) - 1)
         record.record(_measure(model, tasks[: index + 1], context) if measured else None)
-        record.learned, results.cost = model.method.summary(model.state), cost.measure(model, context)
+        record.learned, results.cost = model.method.summary(model.state), cost.measure(model)
         results.checkpoints, results.origins = dict(model.checkpoints.identities), model.checkpoints.origins()
         record.encoded += context.encoded.total() - encoded
         record.peak_bytes = max(record.peak_bytes, devices.peak_memory())
@@ -132,6 +128,9 @@ def _log_to_tensorboard(record: Run, folder: Path) -> None:
         for name in ("accuracy", "top5", "base_classes", "new_classes", "harmonic_mean", "forgetting"):
             if (value := getattr(record, name)[-1]) is not None:
                 events.add_scalar(name, value, len(record.accuracy))
+        for phase, means in record.losses.items():
+            for epoch, mean in enumerate(means if phase.startswith(f"task-{len(record.accuracy)}/") else [], start=1):
+                events.add_scalar(f"loss/{phase}", mean, epoch)
 
 
 def _measure(model: Classifier, seen: Sequence[Task], context: Context) -> metrics.Measurement:
@@ -147,6 +146,7 @@ def _workload(streams: Sequence[Sequence[Task]]) -> Workload:
         images=sum(len(task.train) + len(task.test) for task in streams[0]),
         classes=sum(len(task.classes) for task in streams[0]),
         largest_task=max(len(task.train) for tasks in streams for task in tasks),
+        tasks=len(streams[0]),
     )
 
 
@@ -156,7 +156,8 @@ def _describe(
     train, test = ([example for examples in side.values() for example in examples] for side in images[:2])
     papers = experiment.benchmark and BENCHMARKS[experiment.benchmark].is_papers(len(train), len(test))
     trained = {example.digest for tasks in streams for task in tasks for example in task.train}
-    dtype = getattr(model.method, "dtype", None)
+    runtime = getattr(model.method, "runtime", None)
+    code = source_digest(type(model.method))
     split = SplitRecord(
         fingerprint=fingerprint(streams),
         images=image_fingerprint(images),
@@ -175,7 +176,9 @@ def _describe(
         names=class_names(experiment, list(images.train)),
         checkpoints=model.checkpoints.identities,
         origins=model.checkpoints.origins(),
-        precision=dtype and resolve_dtype(dtype),
+        precision=runtime and runtime.dtype,
+        runtime=runtime and dataclasses.asdict(runtime),
+        source=None if code and code.startswith(UNKNOWN) else code,
         device=devices.describe(),
         versions=versions(),
         runs=[

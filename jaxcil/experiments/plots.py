@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from jaxcil.experiments.lettering import lettering
 from jaxcil.experiments.results import Results
-from jaxcil.outcomes import Evaluation
+from jaxcil.model.outcomes import Evaluation
 
 _MAX_ANNOTATED_TASKS = 12
 _MAX_CONFUSED_CLASSES = 40

@@ -17,7 +17,7 @@ from jaxcil.store.origins import Origin
 FORMAT = 2
 HEADLINE = ("base", "last", "average", "base_classes", "new_classes", "harmonic_mean", "top5", "forgetting")
 _LISTED_DIFFERENCES = 10
-_LIBRARIES = ("jaxcil", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "pillow", "transformers")
+_LIBRARIES = ("jaxcil", "jax", "jaxlib", "flax", "optax", "numpy", "pillow", "transformers")
 _PER_TASK = ("accuracy", "top5", "base_classes", "new_classes", "harmonic_mean", "forgetting", "matrix")
 _PROTOCOL = {"benchmark", "tasks", "base", "ways", "shots", "evaluate"}  # The keys that reports read.
 
@@ -46,6 +46,7 @@ class Run(BaseModel):
     encoded: int = 0  # How many features were computed, not found in the cache.
     peak_bytes: int = 0  # Of the process, on its accelerators if it has any.
     learned: dict[str, Any] = {}  # What the method settled by itself, such as the ridge.
+    losses: dict[str, list[float]] = {}  # Each epoch's mean, by task and phase.
 
     @pydantic.model_validator(mode="after")
     def _in_step(self) -> Self:
@@ -111,6 +112,8 @@ class Results(BaseModel):
     checkpoints: dict[str, str]  # Name to the SHA-256 of its weights.
     origins: dict[str, Origin] = {}
     precision: str | None = None  # What `dtype` came to, if the method has one.
+    runtime: dict[str, Any] | None = None  # With that, the kernels and batch sizes that it began with.
+    source: str | None = None  # The SHA-256 of an outside method's code.
     device: dict[str, Any]
     versions: dict[str, str]
     runs: list[Run] = pydantic.Field(min_length=1)
@@ -149,6 +152,7 @@ class Results(BaseModel):
         return {
             **self.protocol,
             **self.settings,
+            **({"the hash of the method's code": self.source} if self.source else {}),
             "the split's fingerprint": self.split.fingerprint,
             **{f"the name of {name}": self.names.get(name, name) for task in self.runs[0].tasks for name in task},
         }

@@ -6,7 +6,7 @@ A file may extend another and may hold a `sweep` of axes. Each combination of th
 import itertools
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +50,22 @@ def build(
         points["/".join(chosen)] = _experiment(point, overrides)
     if "data" in given and len(benchmarks := {point.benchmark for point in points.values()}) > 1:
         raise UsageError(f"--data cannot serve {some(sorted(map(str, benchmarks)))} at once. Choose one with --only.")
-    return points
+    chosen_keys = given.keys() | varied.keys()
+    narrowed = only or chosen_keys - Experiment.model_fields.keys()
+    return _without_idle(points, lambda key: key in chosen_keys or not narrowed)
+
+
+def _without_idle(points: Mapping[str, Experiment], must_act: Callable[[str], bool]) -> dict[str, Experiment]:
+    """Drop each run's idle settings, where another run uses them or the command line has made them idle."""
+    made = {label: methods.find(point.method).validated(point.settings) for label, point in points.items()}
+    acting = {key for label, point in points.items() for key in point.settings.keys() - made[label].idle().keys()}
+    trimmed = {}
+    for label, point in points.items():
+        spare = {key for key in made[label].needless(point.settings) if key in acting or not must_act(key)}
+        settings = {key: value for key, value in point.settings.items() if key not in spare}
+        trimmed[label] = point.model_copy(update={"settings": settings})
+        trimmed[label].create_method()  # A mistake in the last run should not wait for the first.
+    return trimmed
 
 
 def _experiment(values: Values, overrides: Values) -> Experiment:
@@ -67,9 +82,7 @@ def _experiment(values: Values, overrides: Values) -> Experiment:
         raise UsageError(
             f"There is no setting {unknown[0]!r}. {suggest(unknown[0], {*fields, *Experiment.model_fields})}"
         )
-    experiment = Experiment.parse(own | {"settings": settings})
-    experiment.create_method()  # A mistake in the last run should not wait for the first.
-    return experiment
+    return Experiment.parse(own | {"settings": settings})
 
 
 def _label_of(word: str, axes: Mapping[str, Axis], chosen: Sequence[str]) -> str:

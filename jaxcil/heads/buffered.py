@@ -3,28 +3,28 @@
 import functools
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from typing import Annotated, Any, Literal, NamedTuple, Protocol, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float
 from pydantic import Field, model_validator
 
 from jaxcil import devices
 from jaxcil.encoders.products import product
 from jaxcil.errors import UsageError
-from jaxcil.heads import CLASS_STEP, gram, ridge, rls, solving, tiles
-from jaxcil.progress import Advance, Progress
-from jaxcil.settings import Settings
+from jaxcil.heads import CLASS_STEP, calibration, gram, ridge, rls, solving, tiles
+from jaxcil.heads.base import Features, Head, Job, Labels, Workload
+from jaxcil.heads.fusion import unit
+from jaxcil.progress import Advance
+from jaxcil.settings import Settings, idle_if
 
-Features = Float[np.ndarray, "rows dim"]
-Labels = Int[np.ndarray, " rows"]
 Distribution = Literal["uniform", "gaussian", "standard"]
 
 _SMALLEST_BLOCK = 128
 
 _log = logging.getLogger(__name__)
-_product = jax.jit(functools.partial(product, dtype=np.float32))
 
 
 class RidgeSettings(Settings):
@@ -42,15 +42,23 @@ class RidgeSettings(Settings):
     """Search on the first task, or anew on each task's own images, which needs `solver=gram`."""
     max_ridge: float = Field(1e8, gt=0)
     """A search tries the powers of ten from 1e-8 up to this."""
-    balance: float = Field(0.0, ge=0, le=1)
-    """Multiplies a small class's score by (a large class's count / its own) to this power."""
+    logits: Literal["dot", "cosine"] = "dot"
+    """How the ridge head's features meet its weights."""
     head_dtype: solving.Precision = "float32"
     """Float64 allows ridges below the float32 floor. It runs on the host and takes twice the memory."""
 
-    @property
-    def form(self) -> Any:
-        """The solver's module."""
-        return gram if self.solver == "gram" else rls
+    def make_head(self) -> Head[Any]:
+        kind = GramHead if self.solver == "gram" else RecursiveHead
+        return kind(**self.model_dump(include=set(RidgeSettings.model_fields)))
+
+    def idle(self) -> dict[str, str]:
+        fixed = not isinstance(self.ridge, str)
+        return {
+            **super().idle(),
+            **idle_if(fixed, "with a fixed ridge", "max_ridge"),
+            **idle_if(fixed and self.ridge_search == "every", "with a fixed ridge", "ridge_search"),
+            **idle_if(not self.width, "with width=0", "buffer", "buffer_scale"),
+        }
 
     @model_validator(mode="after")
     def _only_sums_take_a_new_ridge(self) -> Self:
@@ -59,89 +67,112 @@ class RidgeSettings(Settings):
         return self
 
 
-class RidgeHead(NamedTuple):
+class RidgeState(NamedTuple):
     buffer: Float[Array, "dim width"] | None  # W_B
-    solver: rls.RLSState | gram.GramState
+    solver: Any  # An `rls.RLSState` or a `gram.GramState`.
 
 
-class Job(Protocol):
-    """What the head needs to know of its surroundings."""
+class RidgeHead(RidgeSettings, Head[RidgeState]):
+    form: ClassVar[Any]  # The solver's module.
 
-    @property
-    def seed(self) -> int: ...
-    @property
-    def room(self) -> int: ...  # How many classes to make room for.
-    @property
-    def largest_task(self) -> int | None: ...  # In rows, if that is known.
-    @property
-    def progress(self) -> Progress: ...
+    def start(self, features: Features, labels: Labels, job: Job) -> RidgeState:
+        rng, columns = np.random.default_rng(job.seed), devices.round_up(job.capacity, CLASS_STEP)
+        buffer = draw_buffer(self.buffer, features.shape[1], self.width, rng, self.buffer_scale)
+        strength = self._choose_ridge(buffer, features, labels, rng, job)
+        solver = self.form.init(self.width or features.shape[1], columns, ridge=strength, dtype=self.head_dtype)
+        return RidgeState(devices.replicate(buffer, solving.mesh_of(solver)), solver)
+
+    def add(self, state: RidgeState, features: Features, labels: Labels, job: Job) -> RidgeState:
+        if (columns := devices.round_up(job.capacity, CLASS_STEP)) > (held := state.solver.weights.shape[1]):
+            state = state._replace(solver=self.form.select_classes(state.solver, np.arange(held), columns))
+        return _absorb(self.form.absorb, state, features, labels, job)
+
+    def scores(self, state: RidgeState, features: Array) -> Array:
+        """h W, or the cosine between h and each column of W."""
+        weights = state.solver.weights
+        # In float64 the weights can be huge and cancel each other, so they are not rounded first.
+        wide = expand(features, state.buffer).astype(weights.dtype)
+        if self.logits == "cosine":
+            wide, weights = unit(wide), unit(weights.T).T
+        return jnp.matmul(wide, weights, precision="highest")
+
+    def select(self, state: RidgeState, columns: np.ndarray) -> RidgeState:
+        return state._replace(solver=self.form.select_classes(state.solver, columns, state.solver.weights.shape[1]))
+
+    def restore(self, saved: Mapping[str, Any]) -> RidgeState:
+        solver = self.form.restore(saved["solver"])
+        return RidgeState(devices.replicate(saved["buffer"], solving.mesh_of(solver)), solver)
+
+    def confidences(self, scores: np.ndarray) -> np.ndarray:
+        return calibration.confidences(scores)
+
+    def why_permanent(self, task: int) -> str | None:
+        if isinstance(self.ridge, str) and (task == 0 or self.ridge_search == "every"):
+            return "they helped to choose the ridge"
+        cause = "the recursive solver cannot take images out exactly, as a model made with solver=gram can"
+        return super().why_permanent(task) and cause
+
+    def memory(self, dim: int, workload: Workload) -> list[devices.Need]:
+        width = self.width or dim
+        solver = self.form.memory(width, devices.round_up(workload.classes, CLASS_STEP), self.head_dtype)
+        buffer = 4 * dim * self.width * jax.device_count()
+        searching = ridge.memory(workload.first_images, width) if isinstance(self.ridge, str) else 0
+        saving = 2 * np.dtype(self.head_dtype).itemsize * tiles.size(width)  # Our copy, and the bytes being written.
+        return [
+            devices.Need("the ridge head", solver + buffer, "lower `width`", self.head_dtype == "float64"),
+            devices.Need("choosing the ridge and saving", max(searching, saving), "lower `width`", on_host=True),
+        ]
+
+    def summary(self, state: RidgeState) -> dict[str, float]:
+        return {"ridge": float(f"{float(state.solver.ridge):.6g}")}
+
+    def _choose_ridge(
+        self, buffer: np.ndarray | None, features: Features, labels: Labels, rng: np.random.Generator, job: Job
+    ) -> float:
+        sample = rng.permutation(len(features))[: ridge.MAX_ROWS if isinstance(self.ridge, str) else 256]
+        features, labels = features[sample], labels[sample]
+        wide = features if buffer is None else np.maximum(features @ buffer, 0)
+        floor = rls.ridge_floor(float(np.vecdot(wide, wide).mean())) if self.head_dtype == "float32" else 0.0
+        if not isinstance(self.ridge, str):
+            if self.ridge < floor:
+                raise UsageError(
+                    f"ridge={self.ridge:g} is below {floor:.3g}, the smallest that float32 serves well on "
+                    "these features. Raise `ridge` or set head_dtype=float64."
+                )
+            return self.ridge
+        ridges = ridge.candidates(self.max_ridge, floor)
+        targets = (labels[:, None] == np.unique(labels)).astype(np.float64)
+        with job.progress("Choosing the ridge", 1):
+            chosen = ridge.select(wide, targets, ridges, self.ridge)
+        if chosen in (ridges[0], ridges[-1]):
+            _log.warning("The ridge search chose %.3g, at the end of its range. Set `ridge` to fix a value.", chosen)
+        return chosen
 
 
-def learn(settings: RidgeSettings, head: RidgeHead | None, features: Features, labels: Labels, job: Job) -> RidgeHead:
-    """This consumes `head`, as `rls.update` does, so a caller should do it last."""
-    rng, room = np.random.default_rng(job.seed), devices.round_up(job.room, CLASS_STEP)
-    if head is None:
-        buffer = draw_buffer(settings.buffer, features.shape[1], settings.width, rng, settings.buffer_scale)
-        strength = _choose_ridge(settings, buffer, features, labels, rng, job.progress)
-        width = settings.width or features.shape[1]
-        solver = settings.form.init(width, room, ridge=strength, dtype=settings.head_dtype)
-        head = RidgeHead(devices.replicate(buffer, solving.mesh_of(solver)), solver)
-    elif settings.ridge_search == "every" and isinstance(head.solver, gram.GramState):
-        strength = _choose_ridge(settings, jax.device_get(head.buffer), features, labels, rng, job.progress)
-        head = head._replace(solver=gram.with_ridge(head.solver, strength))
-    if room > (held := head.solver.weights.shape[1]):
-        head = head._replace(solver=settings.form.select_classes(head.solver, np.arange(held), room))
-    return _absorb(settings.form.absorb, head, features, labels, job)
+class RecursiveHead(RidgeHead):
+    """Updates an inverse."""
+
+    form: ClassVar = rls
 
 
-def forget(head: RidgeHead, features: Features, labels: Labels, job: Job) -> RidgeHead:
-    assert isinstance(head.solver, gram.GramState)
-    return _absorb(functools.partial(gram.absorb, sign=-1), head, features, labels, job)
+class GramHead(RidgeHead):
+    """Keeps sums, which can also be subtracted and added to one another."""
 
+    form: ClassVar = gram
 
-def why_permanent(settings: RidgeSettings, task: int) -> str | None:
-    if isinstance(settings.ridge, str) and (task == 0 or settings.ridge_search == "every"):
-        return "they helped to choose the ridge"
-    if settings.solver != "gram":
-        return "the recursive solver cannot take images out exactly, as a model made with solver=gram can"
-    return None
+    def add(self, state: RidgeState, features: Features, labels: Labels, job: Job) -> RidgeState:
+        if self.ridge_search == "every" and job.counts.sum() > len(labels):  # `start` chose for the first task.
+            rng = np.random.default_rng(job.seed)
+            strength = self._choose_ridge(jax.device_get(state.buffer), features, labels, rng, job)
+            state = state._replace(solver=gram.with_ridge(state.solver, strength))
+        return super().add(state, features, labels, job)
 
+    def remove(self, state: RidgeState, features: Features, labels: Labels, job: Job) -> RidgeState:
+        return _absorb(functools.partial(gram.absorb, sign=-1), state, features, labels, job)
 
-def keep_classes(settings: RidgeSettings, head: RidgeHead, kept: Bool[np.ndarray, " classes"]) -> RidgeHead:
-    room = head.solver.weights.shape[1]
-    return head._replace(solver=settings.form.select_classes(head.solver, np.flatnonzero(kept), room))
-
-
-def summary(head: RidgeHead) -> dict[str, Any]:
-    return {"ridge": float(f"{float(head.solver.ridge):.6g}")}
-
-
-def restore(settings: RidgeSettings, saved: Mapping[str, Any]) -> RidgeHead:
-    solver = settings.form.restore(saved["solver"])
-    return RidgeHead(devices.replicate(saved["buffer"], solving.mesh_of(solver)), solver)
-
-
-def scores(buffer: Any, weights: Any, features: Features, cosine: bool = False) -> Float[np.ndarray, "rows room"]:
-    """h W, or the cosine between h and each column of W."""
-    # In float64 the weights can be huge and cancel each other, so they are not rounded first.
-    times = np.matmul if weights.dtype == np.float64 else _product
-    blocks = []
-    for rows, wide in _expanded(buffer, features, solving.BLOCK_ROWS):
-        lengths = np.linalg.norm(np.asarray(wide), axis=1, keepdims=True) + 1e-12 if cosine else 1
-        blocks.append((np.asarray(times(wide, weights)) / lengths)[: len(features[rows])])
-    return np.concatenate(blocks) / (np.linalg.norm(np.asarray(weights), axis=0) + 1e-12 if cosine else 1)
-
-
-def memory(settings: RidgeSettings, dim: int, classes: int, first_rows: int) -> list[devices.Need]:
-    width = settings.width or dim
-    solver = settings.form.memory(width, devices.round_up(classes, CLASS_STEP), settings.head_dtype)
-    buffer = 4 * dim * settings.width * jax.device_count()
-    searching = ridge.memory(first_rows, width) if isinstance(settings.ridge, str) else 0
-    saving = 2 * np.dtype(settings.head_dtype).itemsize * tiles.size(width)  # Our copy, and the one Orbax writes from.
-    return [
-        devices.Need("the ridge head", solver + buffer, "lower `width`", settings.head_dtype == "float64"),
-        devices.Need("choosing the ridge and saving", max(searching, saving), "lower `width`", on_host=True),
-    ]
+    def merge(self, first: RidgeState, second: RidgeState, *_: np.ndarray) -> RidgeState:
+        """Both must have the same buffer and ridge."""
+        return first._replace(solver=gram.merge(first.solver, second.solver))
 
 
 def draw_buffer(
@@ -156,56 +187,22 @@ def draw_buffer(
 
 
 @jax.jit
-def expand(features: Array, buffer: Array) -> Array:
+def expand(features: Array, buffer: Array | None) -> Array:
     """h = ReLU(z W_B)."""
-    return jax.nn.relu(_product(features, buffer))
+    return features if buffer is None else jax.nn.relu(product(features, buffer, np.float32))
 
 
-def _expanded(buffer: Array | None, features: Features, size: int) -> Iterator[tuple[slice, Any]]:
-    """Padded blocks of h, so that the wide features never exist all at once."""
-    for start in range(0, len(features), size):
-        rows = slice(start, start + size)
-        block = devices.pad_rows(features[rows], size)
-        yield rows, block if buffer is None else expand(block, buffer)
-
-
-def _absorb(absorb: Callable[..., Any], head: RidgeHead, features: Features, labels: Labels, job: Job) -> RidgeHead:
+def _absorb(absorb: Callable[..., Any], state: RidgeState, features: Features, labels: Labels, job: Job) -> RidgeState:
     # Padding costs as much as real rows do. All of an experiment's tasks share one size, and so one compilation.
-    size = min(solving.BLOCK_ROWS, devices.round_up(job.largest_task or len(features), _SMALLEST_BLOCK))
-    columns = np.arange(head.solver.weights.shape[1])
+    largest = job.workload.largest_task if job.workload else len(features)
+    size = min(solving.BLOCK_ROWS, devices.round_up(largest, _SMALLEST_BLOCK))
+    columns = np.arange(state.solver.weights.shape[1])
 
-    def blocks(advance: Advance) -> solving.Blocks:
-        for rows, wide in _expanded(head.buffer, features, size):
-            yield wide, devices.pad_rows(labels[rows, None] == columns, size)
-            advance(len(labels[rows]))
+    def blocks(advance: Advance) -> Iterator[tuple[Array, np.ndarray]]:
+        """So that the wide features never exist all at once."""
+        for done, (rows, targets) in enumerate(solving.blocks(features, labels[:, None] == columns, size)):
+            yield expand(rows, state.buffer), targets
+            advance(min(size, len(labels) - done * size))
 
     with job.progress("Updating the head", len(features)) as advance:
-        return head._replace(solver=absorb(head.solver, blocks(advance)))
-
-
-def _choose_ridge(
-    settings: RidgeSettings,
-    buffer: np.ndarray | None,
-    features: Features,
-    labels: Labels,
-    rng: np.random.Generator,
-    progress: Progress,
-) -> float:
-    sample = rng.permutation(len(features))[: ridge.MAX_ROWS if isinstance(settings.ridge, str) else 256]
-    features, labels = features[sample], labels[sample]
-    wide = features if buffer is None else np.maximum(features @ buffer, 0)
-    floor = rls.ridge_floor(float(np.vecdot(wide, wide).mean())) if settings.head_dtype == "float32" else 0.0
-    if not isinstance(settings.ridge, str):
-        if settings.ridge < floor:
-            raise UsageError(
-                f"ridge={settings.ridge:g} is below {floor:.3g}, the smallest that float32 serves well on "
-                "these features. Raise `ridge` or set head_dtype=float64."
-            )
-        return settings.ridge
-    ridges = ridge.candidates(settings.max_ridge, floor)
-    targets = (labels[:, None] == np.unique(labels)).astype(np.float64)
-    with progress("Choosing the ridge", 1):
-        chosen = ridge.select(wide, targets, ridges, settings.ridge)
-    if chosen in (ridges[0], ridges[-1]):
-        _log.warning("The ridge search chose %.3g, at the end of its range. Set `ridge` to fix a value.", chosen)
-    return chosen
+        return state._replace(solver=absorb(state.solver, blocks(advance)))

@@ -19,11 +19,12 @@ from jaxcil import devices
 from jaxcil.errors import JaxcilError
 from jaxcil.heads import solving, tiles
 from jaxcil.heads.solving import BLOCK_ROWS, Blocks, Precision, allow, home, mesh_of, place_block, with_columns
+from jaxcil.trees import Learning
 
 
 class GramState(NamedTuple):
-    gram: tiles.Tiles  # G, the sum H'H
-    moments: Float[Array, "dim classes"]  # Q, the sum H'Y
+    gram: Learning[tiles.Tiles]  # G, the sum H'H
+    moments: Learning[Float[Array, "dim classes"]]  # Q, the sum H'Y
     weights: Float[Array, "dim classes"]  # W
     ridge: Float[Array, ""]
 
@@ -69,6 +70,13 @@ def absorb(state: GramState, blocks: Blocks, sign: int = 1) -> GramState:
     if not np.isfinite(np.asarray(weights)).all():
         raise JaxcilError("The ridge head became numerically unstable. Start again with a larger ridge or float64.")
     return state._replace(weights=weights)
+
+
+def merge(first: GramState, second: GramState) -> GramState:
+    """Add up two states' sums, and solve with the first one's ridge."""
+    with allow(first.weights.dtype):
+        gram, moments = jax.tree.map(jnp.add, first[:2], second[:2])
+        return absorb(first._replace(gram=gram, moments=moments), [])
 
 
 def memory(dim: int, num_classes: int, dtype: Precision) -> int:

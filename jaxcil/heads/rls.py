@@ -22,6 +22,7 @@ from jaxcil import devices
 from jaxcil.errors import JaxcilError, UsageError
 from jaxcil.heads import solving, tiles
 from jaxcil.heads.solving import BLOCK_ROWS, Blocks, Precision, allow, home, mesh_of, place_block, with_columns
+from jaxcil.trees import Learning
 
 # Float32 scores differ from exact ones by about 1e-4 at a ridge of E|h|^2 / 400, and by about 1e-3 at a
 # tenth of that. Ridges are chosen above the first bound, and rows are refused past the second.
@@ -30,7 +31,7 @@ _FLOOR_SLACK = 10
 
 
 class RLSState(NamedTuple):
-    inv_gram: tiles.Tiles  # R, the inverse of H'H + ridge I
+    inv_gram: Learning[tiles.Tiles]  # R, the inverse of H'H + ridge I
     weights: Float[Array, "dim classes"]  # W
     ridge: Float[Array, ""]
     blank: np.bool_  # Whether R is still I / ridge.
@@ -123,6 +124,13 @@ def absorb(state: RLSState, blocks: Blocks) -> RLSState:
         done += len(features)
         gains = [*gains, gain] if gains is not None and 2 * done < len(weights) else None
     return state
+
+
+def update_block(state: RLSState, features: Array, targets: Array, mesh: Mesh | None = None) -> RLSState:
+    """Learn one block, as a pure function for use inside `jax.jit`. It checks nothing: a failure gives NaN weights."""
+    mesh = mesh or home(state.weights.dtype)
+    weights, gain, _ = step(state.weights, features, targets, tiles.multiply(features, state.inv_gram, mesh), mesh)
+    return RLSState(tiles.add_outer(state.inv_gram, gain, -1, mesh), weights, state.ridge, np.False_)
 
 
 @functools.partial(jax.jit, donate_argnums=1)

@@ -49,8 +49,10 @@ def cross(wide: jax.Array, narrow: jax.Array) -> jax.Array:
     return jax.lax.optimization_barrier(jnp.matmul(narrow.T, wide, precision="highest")).T
 
 
-def with_columns(table: jax.Array, columns: np.ndarray, count: int) -> jax.Array:
-    """The chosen columns, then zero ones up to `count`. Each class is a problem of its own, so this is exact."""
+def with_columns(table: jax.Array | None, columns: np.ndarray, count: int) -> Any:
+    """Take the chosen columns, then zero ones up to `count`. Each class is a problem of its own, so this is exact."""
+    if table is None:
+        return None
     with allow(table.dtype):
         chosen = devices.pad_rows(np.asarray(table).T[columns], count).T
         return devices.replicate(chosen, table.sharding.mesh)  # type: ignore[attr-defined]

@@ -93,8 +93,8 @@ def _paced(kernel: Callable[..., Array]) -> Callable[..., Array]:
     @functools.wraps(kernel)
     def call(*arguments: Any) -> Array:
         result = kernel(*arguments)
-        shared = len(held := result.devices()) > 1 and all(device.platform == "cpu" for device in held)
-        return result.block_until_ready() if shared else result
+        mesh = arguments[-1]
+        return jax.block_until_ready(result) if mesh.size > 1 and mesh.devices[0].platform == "cpu" else result
 
     return call
 

@@ -7,13 +7,12 @@ from typing import Any
 from jaxcil.errors import UsageError, suggest
 from jaxcil.methods.analytic import Analytic
 from jaxcil.methods.base import Method
+from jaxcil.methods.baselines import Acil, Aper, Loranpac, Means, Ranpac
 from jaxcil.methods.coda_prompt import CodaPrompt
 from jaxcil.methods.context import Context
 from jaxcil.methods.dualprompt import DualPrompt
 from jaxcil.methods.finetune import Finetune
 from jaxcil.methods.l2p import L2p
-from jaxcil.methods.loranpac import Loranpac
-from jaxcil.methods.presets import Acil, Aper, Means, Ranpac
 from jaxcil.methods.privilege import Privilege
 from jaxcil.methods.vila import Vila
 from jaxcil.methods.zero_shot import ZeroShot

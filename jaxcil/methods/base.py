@@ -1,8 +1,8 @@
 """What a method is: settings, and functions over a state that holds whatever it has learned."""
 
 import abc
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import pydantic
@@ -13,23 +13,16 @@ from jaxcil.data import Example
 from jaxcil.devices import Need
 from jaxcil.encoders.files import canonical
 from jaxcil.encoders.image import ImageEncoder, InputSettings
-from jaxcil.errors import JaxcilError, suggest
+from jaxcil.errors import JaxcilError, UsageError, suggest
+from jaxcil.heads.base import Workload
 from jaxcil.methods.context import Context
+from jaxcil.methods.predictor import Predictor
 from jaxcil.settings import OneOrMore, Settings
 
 DEFAULT_VIT = "timm/vit_base_patch16_224.augreg_in21k"
 DEFAULT_SIGLIP = "google/siglip-base-patch16-224"
 
 CheckpointName = Annotated[str, pydantic.AfterValidator(canonical)]
-
-
-class Workload(NamedTuple):
-    """The size of a job, for estimating its memory."""
-
-    first_images: int  # Training images in the first task.
-    images: int  # All training and test images.
-    classes: int
-    largest_task: int  # In training images.
 
 
 class OneEncoder(InputSettings):
@@ -41,7 +34,7 @@ class OneEncoder(InputSettings):
 
 
 class Method[State](Settings, abc.ABC):
-    """The state is a named tuple or dictionary of arrays, nested at will. Before the first task it is None."""
+    """A method writes `learn`, and `predictor` or `scores`. Its state is a tree of arrays, or None before any task."""
 
     name: ClassVar[str]
     defaults: ClassVar[Mapping[str, Any]] = {}  # For inherited settings.
@@ -53,50 +46,65 @@ class Method[State](Settings, abc.ABC):
 
     @abc.abstractmethod
     def learn(self, state: State | None, examples: Sequence[Example], context: Context) -> State:
-        """The state after one more task. The old state may be consumed."""
+        """Learn one more task. The old state may be consumed."""
 
-    @abc.abstractmethod
+    def predictor(self, state: State, context: Context) -> Predictor | None:
+        """Give the function from features to scores, if there is one."""
+        return None
+
     def scores(self, state: State, examples: Sequence[Example], context: Context) -> Float[np.ndarray, "rows classes"]:
-        """A column for each of `context.classes`; higher is likelier."""
+        """Score each of `context.classes`; higher is likelier."""
+        if (predictor := self.predictor(state, context)) is None:
+            raise UsageError(f"The method {self.name} cannot score. Give it a `predictor` or `scores` function.")
+        return predictor.score_features([context.features(encoder, examples) for encoder in predictor.encoders])
 
-    @abc.abstractmethod
-    def restore(self, saved: Mapping[str, Any]) -> State:
-        """The state from its saved form: nested dictionaries of NumPy arrays."""
+    def restore(self, saved: Any) -> State:
+        """Rebuild the state from its saved form, which has NumPy arrays, and dictionaries for named tuples."""
+        return saved
 
     def confidences(self, scores: np.ndarray) -> np.ndarray:
-        """Rows that sum to 1, in the order of the scores."""
+        """Turn scores into rows that sum to 1, in the same order."""
         return softmax(scores, axis=1)
 
     def why_permanent(self, task: int) -> str | None:
-        """Why `forget` cannot exactly undo images of a task, counted from 0; None if it can."""
+        """Say why `forget` cannot exactly undo images of a task, counted from 0, or None if it can."""
         return f"{self.name} has no exact way to undo learning"
 
     def forget(self, state: State, examples: Sequence[Example], context: Context) -> State:
-        """The reverse of `learn`. `context.counts` are those afterwards."""
+        """Undo `learn`. `context.counts` are those afterwards."""
         raise NotImplementedError
 
     def learned_features(self, state: State, examples: Sequence[Example], context: Context) -> np.ndarray | None:
-        """What `forget` would take out for each example, so that a change in it can be noticed."""
+        """Give what `forget` would take out for each example, so that a change in it can be noticed."""
         return None
 
     def keep_classes(self, state: State, kept: Bool[np.ndarray, " classes"]) -> State:
         raise JaxcilError(f"{self.name} cannot drop a class. Learn a new model without it.")
 
     def rename(self, state: State, context: Context) -> State:
-        """The state after `context.names` have changed."""
+        """Follow a change in `context.names`."""
         return state
 
     def prepare(self, workload: Workload, context: Context) -> list[Need]:
         """Open the checkpoints and refuse what cannot work, before any work. Returns the memory needed."""
         return []
 
-    def passes(self, state: State, context: Context) -> list[ImageEncoder]:
-        """An encoder for each pass that classifying an image takes, the tuned one first. Reports use these."""
-        return []
-
     def summary(self, state: State) -> dict[str, float]:
-        """Values that were settled while learning, for the results."""
+        """Give the values that were settled while learning, for the results."""
         return {}
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """Validate settings, and refuse one that was changed to no effect."""
+        method = super().parse(values)
+        for key, reason in method.needless(values).items():
+            raise UsageError(f"{key} has no effect {reason}. Leave it out.")
+        return method
+
+    def needless(self, given: Iterable[str]) -> dict[str, str]:
+        """List the given settings that are idle and differ from their defaults."""
+        idle, usual = self.idle(), type(self).model_construct(**self._apply_preset({"preset": self.preset}))  # type: ignore[operator]
+        return {key: idle[key] for key in given if key in idle and getattr(self, key) != getattr(usual, key)}
 
     @pydantic.model_validator(mode="before")
     @classmethod

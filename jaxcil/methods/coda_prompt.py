@@ -20,6 +20,8 @@ _ASSUMED_TASKS = 10  # Outside an experiment, nobody knows how many will come.
 
 @dataclasses.dataclass(frozen=True)
 class ComponentNetwork(SequentialNetwork):
+    passes: ClassVar[int] = 2
+
     def forward(self, weights: Tree, additions: Tree, pixels: Images, training: bool) -> tuple[Features, float]:
         prompts, keys, attention = (
             jnp.concatenate([additions["earlier"][name], additions[name][None]])  # [tasks, blocks, components, ...]
@@ -55,7 +57,8 @@ class CodaPrompt(Sequential):
         return ComponentNetwork(plain.tower, plain.view)
 
     def open_task(self, state: SequentialState | None, rng: np.random.Generator, context: Context) -> dict[str, Tree]:
-        tower, share = self.pretrained(context).tower, self.components // (context.total_tasks or _ASSUMED_TASKS)
+        tasks = context.workload.tasks if context.workload else None
+        tower, share = self.pretrained(context).tower, self.components // (tasks or _ASSUMED_TASKS)
         sequential.require_depth(tower, self.prompt_blocks, "`prompt_blocks`")
         count = state.additions["keys"].shape[1] if state else max(share, 1)
         lengths = {"prompts": 2 * self.prompt_length * tower.shape.width, "keys": tower.dim, "attention": tower.dim}

@@ -14,6 +14,7 @@ from jaxcil.data import Example
 from jaxcil.encoders.checkpoints import Checkpoints
 from jaxcil.encoders.image import ImageEncoder
 from jaxcil.encoders.text import TextEncoder
+from jaxcil.heads.base import Workload
 from jaxcil.progress import Progress, silent
 from jaxcil.store.features import FeatureCache
 from jaxcil.training.loop import Scratch, Watch
@@ -29,28 +30,29 @@ class Context:
     classes: Sequence[str] = ()  # Every class so far, the current task's included, in order of arrival.
     names: Sequence[str] = ()  # What to call each in a sentence.
     counts: Int[np.ndarray, " classes"] = dataclasses.field(default_factory=lambda: np.zeros(0, int))  # Of images.
-    total_classes: int | None = None  # An experiment knows this and the next two.
-    total_tasks: int | None = None
-    largest_task: int | None = None  # In training images.
+    workload: Workload | None = None  # An experiment knows it in advance.
     scratch: Scratch | None = None
     progress: Progress = silent
-    singly: bool = False  # For one prediction, which should not pay for a whole batch.
+    unbatched: bool = False  # For one prediction, which should not pay for a whole batch.
     exact: bool = False  # Images are encoded in float32, so that another device or batch gives the same features.
     watch: Watch | None = None
     encoded: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)  # By checkpoint.
 
     @property
-    def room(self) -> int:
+    def capacity(self) -> int:
         """How many classes to allocate for."""
-        return max(len(self.classes), self.total_classes or 0)
+        return max(len(self.classes), self.workload.classes if self.workload else 0)
 
     def labels(self, examples: Sequence[Example]) -> Int[np.ndarray, " rows"]:
-        """Each example's position in `classes`, or -1 for an image of a retired class."""
+        """Give each example's position in `classes`, or -1 for an image of a retired class."""
         position = {name: index for index, name in enumerate(self.classes)}
         return np.array([position.get(example.label, -1) for example in examples])
 
     def features(self, encoder: ImageEncoder, examples: Sequence[Example]) -> Float[np.ndarray, "rows dim"]:
-        encoder = dataclasses.replace(encoder, singly=self.singly, dtype="float32" if self.exact else encoder.dtype)
+        """Compute the examples' features, or find them in the cache."""
+        runtime = dataclasses.replace(encoder.runtime, dtype="float32") if self.exact else encoder.runtime
+        runtime = dataclasses.replace(runtime, largest_batch=1) if self.unbatched else runtime
+        encoder = dataclasses.replace(encoder, runtime=runtime)
         compute = self._computing(encoder, examples, encoder.encode, "Encoding images")
         return self.cache.fetch(encoder.key, [example.digest for example in examples], compute)
 
@@ -58,8 +60,8 @@ class Context:
         compute = self._computing(encoder, texts, encoder.encode, "Encoding names")
         return self.cache.fetch(encoder.key, [text.encode() for text in texts], compute, TEXTS)
 
-    def remembered(self, recipe: object, like: Any, compute: Callable[[], Any]) -> Any:
-        """A float32 tree shaped `like` another, which is cached as features are. `recipe` is all that it depends on."""
+    def cached(self, recipe: object, like: Any, compute: Callable[[], Any]) -> Any:
+        """Compute a float32 tree shaped `like` another, or find it in the cache. `recipe` is all that it depends on."""
 
         def flattened(_: list[int]) -> Iterator[np.ndarray]:
             yield np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(compute())])[None]

@@ -19,6 +19,8 @@ from jaxcil.methods.sequential import PROMPT_DEFAULTS, Features, Sequential, Seq
 
 @dataclasses.dataclass(frozen=True)
 class ExpertNetwork(SequentialNetwork):
+    passes: ClassVar[int] = 2
+
     pull: float
 
     def forward(self, weights: Tree, additions: Tree, pixels: Images, training: bool) -> tuple[Features, Array]:

@@ -10,6 +10,7 @@ from jaxcil.devices import Tree
 from jaxcil.encoders.image import ImageEncoder
 from jaxcil.methods.context import Context
 from jaxcil.methods.sequential import Sequential, SequentialState
+from jaxcil.settings import idle_if
 from jaxcil.training.loop import Plan
 from jaxcil.training.recipe import Recipe
 
@@ -30,6 +31,9 @@ class Finetune(Sequential):
     def plan(self, encoder: ImageEncoder, seed: int) -> Plan:
         plan = super().plan(encoder, seed)
         return plan._replace(optimizer=dataclasses.replace(plan.optimizer, block_share=self.block_rate_share))
+
+    def idle(self) -> dict[str, str]:
+        return super().idle() | idle_if(not self.epochs, "with epochs=0", "later_weight_decay", "block_rate_share")
 
     def recipe(self, task: int) -> Recipe:
         return self.model_copy(update={"weight_decay": self.later_weight_decay}) if task else self

@@ -18,6 +18,8 @@ from jaxcil.methods.sequential import PROMPT_DEFAULTS, Features, Sequential, Seq
 
 @dataclasses.dataclass(frozen=True)
 class PoolNetwork(SequentialNetwork):
+    passes: ClassVar[int] = 2
+
     selected: int
     pull: float
 

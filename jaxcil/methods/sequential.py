@@ -13,15 +13,16 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxcil import devices
 from jaxcil.data import Example
 from jaxcil.devices import Need, Tree
+from jaxcil.encoders import footprint
 from jaxcil.encoders.additions import uniform
-from jaxcil.encoders.image import ImageEncoder, Images, Network
+from jaxcil.encoders.image import Images, Network
 from jaxcil.encoders.products import linear
 from jaxcil.encoders.towers import ImageTower
 from jaxcil.errors import UsageError
-from jaxcil.heads import CLASS_STEP
-from jaxcil.methods import branches
+from jaxcil.heads import pad_classes
 from jaxcil.methods.base import Method, OneEncoder, Workload
 from jaxcil.methods.context import Context
+from jaxcil.methods.predictor import Predictor, linear_scores
 from jaxcil.training import budget, loop, losses
 from jaxcil.training.recipe import Recipe
 from jaxcil.training.step import Mean
@@ -44,11 +45,12 @@ class SequentialNetwork(Network):
         return self.forward(weights, additions, pixels, training=False)[0]
 
     def forward(self, weights: Tree, additions: Tree, pixels: Images, training: bool) -> tuple[Features, Array | float]:
-        """The feature, and what each image adds to the loss besides its cross-entropy."""
-        return self.apply(weights, additions, pixels)[:, 0], 0.0
+        """Give the feature, and what each image adds to the loss besides its cross-entropy."""
+        own = {name: part for name, part in additions.items() if name != "earlier"}
+        return self.apply(weights, own, pixels)[:, 0], 0.0
 
     def query(self, weights: Tree, pixels: Images) -> Features:
-        """The pretrained feature, by which each image chooses its own prompts."""
+        """Compute the pretrained feature, by which each image chooses its own prompts."""
         return jax.lax.stop_gradient(self.apply(weights, {}, pixels)[:, 0])
 
 
@@ -74,7 +76,7 @@ class SequentialState(NamedTuple):
 class Sequential(Recipe, OneEncoder, Method[SequentialState]):
     @abc.abstractmethod
     def open_task(self, state: SequentialState | None, rng: np.random.Generator, context: Context) -> dict[str, Tree]:
-        """The additions that a task's training starts from."""
+        """Make the additions that a task's training starts from."""
 
     def network(self, plain: Network) -> SequentialNetwork:
         return SequentialNetwork(plain.tower, plain.view)
@@ -90,12 +92,12 @@ class Sequential(Recipe, OneEncoder, Method[SequentialState]):
         for name, rows in state.head.items() if state else ():
             head[name][: len(rows)] = rows
 
-        room, recipe = devices.round_up(context.room, CLASS_STEP), self.recipe(task)
+        padded, recipe = {name: pad_classes(rows, context.capacity) for name, rows in head.items()}, self.recipe(task)
         resting = {name: additions.pop(name) for name in additions.keys() & {"earlier"}}
         trained = loop.train(
             LocalCrossEntropy(self.network(encoder.network)),
-            {"additions": additions, "head": {name: devices.pad_rows(rows, room) for name, rows in head.items()}},
-            (encoder.weights, resting, np.isin(np.arange(room), labels)),
+            {"additions": additions, "head": padded},
+            (encoder.weights, resting, np.isin(np.arange(len(padded["bias"])), labels)),
             recipe.training_set(encoder, examples, labels),
             recipe.plan(encoder, context.seed),
             context,
@@ -103,8 +105,11 @@ class Sequential(Recipe, OneEncoder, Method[SequentialState]):
         head = {name: rows[:classes] for name, rows in trained["head"].items()}
         return SequentialState(resting | trained["additions"], head, np.array(task + 1))
 
-    def scores(self, state: SequentialState, examples: Sequence[Example], context: Context) -> np.ndarray:
-        return context.features(self.passes(state, context)[0], examples) @ state.head["weight"].T + state.head["bias"]
+    def predictor(self, state: SequentialState, context: Context) -> Predictor:
+        plain = self.pretrained(context)
+        own = dataclasses.replace(plain, network=self.network(plain.network), additions=state.additions)
+        head = {name: pad_classes(rows, context.capacity) for name, rows in state.head.items()}
+        return Predictor([own], head, linear_scores, len(context.classes))
 
     def keep_classes(self, state: SequentialState, kept: np.ndarray) -> SequentialState:
         return state._replace(head={name: rows[kept] for name, rows in state.head.items()})
@@ -115,16 +120,12 @@ class Sequential(Recipe, OneEncoder, Method[SequentialState]):
     def prepare(self, workload: Workload, context: Context) -> list[Need]:
         encoder = self.pretrained(context)
         trained = sum(leaf.size for leaf in jax.tree.leaves(self.open_task(None, np.random.default_rng(0), context)))
-        return branches.memory([encoder], None, workload) + budget.memory(encoder.tower, self.batch_size, trained)
-
-    def passes(self, state: SequentialState, context: Context) -> list[ImageEncoder]:
-        plain = self.pretrained(context)
-        own = dataclasses.replace(plain, network=self.network(plain.network), additions=state.additions)
-        return [own] if type(own.network) is SequentialNetwork else [own, plain]  # The others make a query first.
+        encoding = footprint.memory([encoder], encoder.tower.dim * workload.images)
+        return encoding + budget.memory(encoder.tower, self.batch_size, trained)
 
 
 def archived(state: SequentialState | None, current: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """For each of `current`, a table of what the finished tasks made of it, followed by rows of zeros."""
+    """Make, for each of `current`, a table of what the finished tasks made of it, followed by rows of zeros."""
     done, tables = int(state.tasks) if state else 0, {}
     for name, like in current.items():
         tables[name] = np.zeros((devices.round_up(max(done, 1), _TASK_STEP), *like.shape), np.float32)
@@ -134,7 +135,7 @@ def archived(state: SequentialState | None, current: dict[str, np.ndarray]) -> d
 
 
 def prefixes(prompts: Float[Array, "batch blocks 2 length width"]) -> dict[str, Tree]:
-    """Each image's keys and values for the first blocks, as the transformer takes them."""
+    """Lay out each image's keys and values for the first blocks, as the transformer takes them."""
     pairs = enumerate(prompts.swapaxes(0, 1))
     return {f"block_{index}": {"prefix": {"key": pair[:, 0], "value": pair[:, 1]}} for index, pair in pairs}
 

@@ -18,11 +18,11 @@ from jaxcil.encoders.products import linear, product, unit
 from jaxcil.encoders.transformer import Additions
 from jaxcil.methods.base import Workload
 from jaxcil.methods.context import Context
+from jaxcil.provenance import source_digest
+from jaxcil.settings import idle_if
 from jaxcil.training import budget, loop, losses
 from jaxcil.training.recipe import Recipe
 from jaxcil.training.step import Mean
-
-APER_DEFAULTS = {"epochs": 20, "batch_size": 48, "final_rate": 0.0, "tuning_head": "cosine"}  # Its heirs share them.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +54,10 @@ class TuningSettings(Recipe):
     def tune(
         self, encoder: ImageEncoder, examples: Sequence[Example], context: Context, buffer: np.ndarray | None = None
     ) -> Additions | None:
-        """A `buffer` puts random ReLU features before the head. Runs that differ only later on share the result."""
+        """Train the additions. Runs that differ only later on share the result.
+
+        A `buffer` puts random ReLU features before the head.
+        """
         if not self.epochs:
             return None
         rng, labels = np.random.default_rng(context.seed), context.labels(examples)
@@ -70,12 +73,21 @@ class TuningSettings(Recipe):
         def train() -> Additions:
             trees = {"additions": start, "head": head}, (encoder.weights, buffer)
             work = self.training_set(encoder, examples, labels), self.plan(encoder, context.seed)
-            return loop.train(CrossEntropy(encoder.network), *trees, *work, context)["additions"]
+            return loop.train(CrossEntropy(encoder.network), *trees, *work, context, "tuning")["additions"]
 
-        settings = self.model_dump(include=set(TuningSettings.model_fields))
+        # Any setting of an outside method, or its code, may change the training.
+        code = source_digest(type(self))
+        settings = code, self.model_dump(include=None if code else set(TuningSettings.model_fields))
         lift = None if buffer is None else hashlib.sha256(buffer.tobytes()).digest()
         recipe = settings, encoder.key, context.seed, lift, [example.digest for example in examples], labels.tolist()
-        return context.remembered(recipe, start, train)
+        return context.cached(recipe, start, train)
+
+    def idle(self) -> dict[str, str]:
+        return {
+            **super().idle(),
+            **idle_if(True, f"with tuning={self.tuning}", "rank" if self.tuning == "prompt" else "prompt_tokens"),
+            **idle_if(not self.epochs, "with epochs=0", "tuning", "rank", "prompt_tokens", "tuning_head"),
+        }
 
     def tuning_memory(self, encoder: ImageEncoder, workload: Workload) -> list[Need]:
         return budget.memory(encoder.tower, self.batch_size) if self.epochs and workload.first_images else []

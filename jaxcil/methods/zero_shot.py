@@ -1,6 +1,6 @@
 """Zero-shot classification: the class whose name lies nearest to the image. It learns nothing but names."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,12 +8,13 @@ from pydantic import Field
 
 from jaxcil.data import Example
 from jaxcil.devices import Need
-from jaxcil.encoders import prompts
-from jaxcil.encoders.image import ImageEncoder
-from jaxcil.heads.calibration import ZERO_SHOT_SCALE
-from jaxcil.methods import branches
+from jaxcil.encoders import footprint, prompts
+from jaxcil.heads import pad_classes
+from jaxcil.heads.names import ZERO_SHOT_SCALE
+from jaxcil.methods import texts
 from jaxcil.methods.base import DEFAULT_SIGLIP, CheckpointName, Method, OneEncoder, Workload
 from jaxcil.methods.context import Context
+from jaxcil.methods.predictor import Predictor, cosine_scores
 from jaxcil.settings import OneOrMore
 
 State = dict[str, Any]
@@ -29,10 +30,11 @@ class ZeroShot(OneEncoder, Method[State]):
 
     def learn(self, state: State | None, examples: Sequence[Example], context: Context) -> State:
         known = state["texts"] if state else None
-        return {"texts": branches.class_texts(known, self.pretrained(context), self.templates, context)}
+        return {"texts": texts.class_texts(known, self.pretrained(context), self.templates, context)}
 
-    def scores(self, state: State, examples: Sequence[Example], context: Context) -> np.ndarray:
-        return branches.class_cosines(self.pretrained(context), state["texts"], examples, context)
+    def predictor(self, state: State, context: Context) -> Predictor:
+        table = pad_classes(state["texts"], context.capacity)
+        return Predictor([self.pretrained(context)], table, cosine_scores, len(context.classes))
 
     def confidences(self, scores: np.ndarray) -> np.ndarray:
         return super().confidences(ZERO_SHOT_SCALE * scores)
@@ -49,11 +51,6 @@ class ZeroShot(OneEncoder, Method[State]):
     def rename(self, state: State, context: Context) -> State:
         return self.learn(None, [], context)
 
-    def restore(self, saved: Mapping[str, Any]) -> State:
-        return dict(saved)
-
     def prepare(self, workload: Workload, context: Context) -> list[Need]:
-        return branches.memory([self.pretrained(context)], self.pretrained(context), workload)
-
-    def passes(self, state: State, context: Context) -> list[ImageEncoder]:
-        return [self.pretrained(context)]
+        encoder = self.pretrained(context)
+        return footprint.memory([encoder, texts.encoder_of(encoder)], encoder.tower.dim * workload.images)

@@ -4,9 +4,11 @@ Its ledger tells whether they still fit. Columns come in order of arrival, and b
 """
 
 import json
+from typing import Any
 
 import numpy as np
 
+from jaxcil.store import orbax_reader
 from jaxcil.store.index import MANIFEST
 from jaxcil.store.snapshots import Snapshot
 
@@ -15,7 +17,7 @@ _KEYS = ["format", "method", "settings", "seed", "tasks", "classes"]  # How it b
 
 def checked_classes(snapshot: Snapshot, classes: dict[str, int], tasks: int) -> dict[str, int]:
     """The classes in the order of the score columns, or a ValueError if that is in doubt."""
-    ledger = snapshot.peek("learning", "ledger")["ledger"]
+    ledger = orbax_reader.read(snapshot.path / "learning", "ledger")["ledger"]
     live = ledger["labels"] >= 0
     counts = np.bincount(ledger["labels"][live]).tolist()
     if sorted(counts) != sorted(classes.values()):
@@ -43,3 +45,10 @@ def _recovered(classes: dict[str, int], counts: list[int], tasks: int) -> list[s
     if len(by_count := {count: name for name, count in classes.items()}) < len(classes):
         raise ValueError(f"the keys of {MANIFEST} have been reordered, which has lost the order of its classes")
     return [by_count[count] for count in counts]
+
+
+def filled(scoring: dict[str, Any] | None, learning: dict[str, Any]) -> dict[str, Any]:
+    """Put the heads' large matrices back where the scoring part has None."""
+    if scoring is None:
+        return learning
+    return scoring | {name: filled(scoring[name], part) for name, part in learning.items()}

@@ -8,15 +8,14 @@ from typing import Any, NamedTuple
 
 import pydantic
 
+from jaxcil import trees
 from jaxcil.errors import JaxcilError
 from jaxcil.store import format1, index, seals, snapshots
 from jaxcil.store.files import local_path
 from jaxcil.store.ledger import Ledger
 from jaxcil.store.origins import Origin
+from jaxcil.trees import Arrays
 
-Arrays = dict[str, Any]
-
-LEARNING_ONLY = {"inv_gram", "gram", "basis"}  # The heads' large matrices, wherever a state holds them.
 _RECORDED_ANCESTORS = 1000  # So that a manifest does not grow for ever.
 
 
@@ -38,26 +37,16 @@ class Manifest(pydantic.BaseModel):
 class Saved(NamedTuple):
     folder: Path  # The one that holds its snapshot.
     manifest: Manifest
-    scoring: Arrays  # The state, with None for what only learning needs.
-    complete: Callable[[], tuple[Arrays, Arrays]]  # Reads the whole state, and the ledger.
+    scoring: Any  # The state, with None for what only learning needs.
+    complete: Callable[[], tuple[Any, Arrays]]  # Reads the whole state, and the ledger.
     ledger: Callable[[], Arrays]  # Reads the ledger alone.
 
 
-def save(folder: Path, manifest: Manifest, state: Any, ledger: Ledger, *, keep: int, overwrite: bool) -> None:
-    """Without `overwrite`, only one of the manifest's ancestors is replaced."""
-    from flax import serialization, traverse_util
-
-    scoring = traverse_util.flatten_dict(
-        serialization.to_state_dict(state),
-        keep_empty_nodes=True,
-        is_leaf=lambda path, _: bool(LEARNING_ONLY.intersection(path)),
-    )
-    learning = {path: arrays for path, arrays in scoring.items() if path[-1] in LEARNING_ONLY}
-    parts = {
-        "scoring": traverse_util.unflatten_dict(scoring | dict.fromkeys(learning)),
-        "learning": {"state": traverse_util.unflatten_dict(learning), "format": seals.FORMAT},  # Never empty.
-        "ledger": snapshots.Table(serialization.to_state_dict(ledger)),
-    }
+def save(
+    folder: Path, manifest: Manifest, state: tuple[Arrays, Arrays], ledger: Ledger, *, keep: int, overwrite: bool
+) -> None:
+    """Save the two parts of a packed state. Without `overwrite`, only one of the manifest's ancestors is replaced."""
+    parts = {"scoring": state[0], "learning": state[1], "ledger": ledger._asdict()}
     order = list(manifest.classes)  # A formatter may sort an object's keys, but leaves a list alone.
     record = manifest.model_dump() | {"order": order, "ancestors": manifest.ancestors[-_RECORDED_ANCESTORS:]}
     index.require_room(folder)
@@ -74,15 +63,19 @@ def read_manifest(path: str | os.PathLike[str]) -> Manifest:
 def load(path: str | os.PathLike[str]) -> Saved:
     def reader(snapshot: snapshots.Snapshot) -> Saved:
         manifest, held, scoring = _manifest(snapshot), snapshot.hold("learning"), snapshot.read("scoring")
-        if manifest.format == 1:  # Its ledger lies in `learning`.
-            manifest.classes = format1.checked_classes(snapshot, manifest.classes, manifest.tasks)
-        ledger = snapshot.hold("ledger") if manifest.format > 1 else lambda: held()["ledger"]
+        folder = snapshot.path.parent.resolve()
+        if manifest.format > 1:
+            ledger = snapshot.hold("ledger")
+            return Saved(
+                folder, manifest, trees.unpack(scoring), lambda: (trees.unpack(scoring, held()), ledger()), ledger
+            )
 
-        def complete() -> tuple[Arrays, Arrays]:
+        def complete() -> tuple[Any, Arrays]:
             rest = held()
-            return _filled(scoring, rest["state"]), rest.get("ledger") or ledger()
+            return format1.filled(scoring, rest["state"]), rest["ledger"]
 
-        return Saved(snapshot.path.parent.resolve(), manifest, scoring, complete, ledger)
+        manifest.classes = format1.checked_classes(snapshot, manifest.classes, manifest.tasks)
+        return Saved(folder, manifest, scoring, complete, lambda: held()["ledger"])
 
     return _read(path, reader)
 
@@ -98,12 +91,6 @@ def _require_ancestor(present: Manifest, wanted: Manifest, folder: Path) -> None
         f"{folder} has changed since this model was loaded or saved, and saving would undo that change. "
         "Load it again and repeat the step, save to another folder, or pass overwrite=True."
     )
-
-
-def _filled(scoring: Arrays | None, learning: Arrays) -> Arrays:
-    if scoring is None:
-        return learning
-    return scoring | {name: _filled(scoring[name], part) for name, part in learning.items()}
 
 
 def _read[Result](path: str | os.PathLike[str], reader: Callable[[snapshots.Snapshot], Result]) -> Result:

@@ -1,7 +1,7 @@
 """A folder of numbered snapshots. A kill at any moment of a save leaves the old one current, or the new.
 
 jaxcil.json                      the index, which says which snapshot is current
-snapshot-000007/PART/            an Orbax checkpoint for each part, or one safetensors file for a `Table`
+snapshot-000007/PART/            one safetensors file for each part
 snapshot-000007/manifest.json    lists those files, and is removed after them
 .partial-UUID/                   a snapshot that is being written
 """
@@ -10,6 +10,7 @@ import contextlib
 import errno
 import io
 import logging
+import os
 import re
 import shutil
 import tempfile
@@ -25,19 +26,13 @@ import numpy as np
 import safetensors.numpy
 
 from jaxcil.errors import JaxcilError
-from jaxcil.store import seals
-from jaxcil.store.files import write_atomically, write_json
+from jaxcil.store import orbax_reader, seals
+from jaxcil.store.files import write_json
 from jaxcil.store.index import MANIFEST, Index, next_name, read_manifest
 
 _PARTIAL = re.compile(r"\.partial-[0-9a-f]{32}")
-# Orbax and TensorStore take these for patterns, separators and lock files, and cannot take bytes outside UTF-8.
-_MISREAD = re.compile(r"[\[*?\\\ud800-\udfff]|\.__lock")
-_TABLE = "table.safetensors"
+_TABLE = "arrays.safetensors"
 _log = logging.getLogger(__name__)
-
-
-class Table(dict[str, np.ndarray]):
-    """A part that is only a few small arrays. One plain file is far quicker for it than Orbax."""
 
 
 class Snapshot(NamedTuple):
@@ -45,25 +40,12 @@ class Snapshot(NamedTuple):
     manifest: dict[str, Any]
 
     def read(self, part: str) -> dict[str, Any]:
-        """Nested dictionaries of NumPy arrays, whatever devices they were saved from."""
+        """Read a part's arrays, by name. Those of format 1 are nested."""
         for name, expected in self._checksums(part).items():
             if _checksum(self.path / name) != expected:
                 raise ValueError(f"{name} has changed")
         table = self.path / part / _TABLE
-        return safetensors.numpy.load(table.read_bytes()) if table.exists() else self.peek(part)
-
-    def peek(self, part: str, key: str | None = None) -> dict[str, Any]:
-        """As `read`, but unchecked, so that one small `key` of a large part costs little."""
-        import jax
-        import orbax.checkpoint as ocp
-
-        checkpointer = _checkpointer()
-        with _plainly_named(self.path) as path:
-            tree = checkpointer.metadata(path / part).item_metadata.tree
-            tree = {key: tree[key]} if key else tree
-            as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), tree)
-            wanted = ocp.args.PyTreeRestore(tree if key else None, as_numpy, partial_restore=bool(key))
-            return checkpointer.restore(path / part, args=wanted)
+        return safetensors.numpy.load_file(table) if table.exists() else orbax_reader.read(self.path / part)
 
     def hold(self, part: str) -> Callable[[], dict[str, Any]]:
         """A way to read a part later. Its files stay open, so it outlives a move or a newer save."""
@@ -98,7 +80,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def save(folder: Path, parts: Mapping[str, Any], manifest: dict[str, Any], keep: int = 1) -> Snapshot:
-    """Add a snapshot of trees of NumPy arrays, then drop all but the newest `keep`."""
+    """Add a snapshot of parts that hold named arrays, then drop all but the newest `keep`."""
     with locked(folder):
         before, name = Index.read(folder), next_name(folder)
         before.identity = before.identity or uuid.uuid4().hex
@@ -110,7 +92,7 @@ def save(folder: Path, parts: Mapping[str, Any], manifest: dict[str, Any], keep:
             before.model_copy(update={"stale": [*stale, name]}).write(folder)  # So that a kill orphans nothing.
             partial.rename(folder / name)
             after.write(folder)
-        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
+        except (OSError, safetensors.SafetensorError) as error:
             raise JaxcilError(
                 f"Could not save to {folder}: {seals.brief(error)} Is the disk full? What was saved before is intact."
             ) from None
@@ -146,18 +128,14 @@ def read[Result](folder: Path, reader: Callable[[Snapshot], Result]) -> Result |
 
 
 def _write(snapshot: Path, parts: Mapping[str, Any], manifest: dict[str, Any]) -> dict[str, Any]:
-    from flax import serialization
-
-    snapshot.mkdir()
-    with _plainly_named(snapshot) as path:
-        for part, tree in parts.items():
-            if isinstance(tree, Table):
-                (path / part).mkdir()
-                arrays = {name: np.ascontiguousarray(array) for name, array in tree.items()}
-                write_atomically(path / part / _TABLE, safetensors.numpy.save(arrays))
-            else:
-                _checkpointer().save(path / part, serialization.to_state_dict(tree))
-                (path / part / "commit_success.txt").write_text("")  # Orbax puts the author's absolute path there.
+    for part, arrays in parts.items():
+        (snapshot / part).mkdir(parents=True)
+        table = snapshot / part / _TABLE
+        safetensors.numpy.save_file(
+            {name: np.require(array, requirements="C") for name, array in arrays.items()}, table
+        )
+        with table.open("rb") as file:
+            os.fsync(file.fileno())
     files = sorted(file for file in snapshot.rglob("*") if file.is_file() and not file.name.startswith("."))
     checksums = {file.relative_to(snapshot).as_posix(): _checksum(file) for file in files}
     manifest = seals.sealed(manifest | {"checksums": checksums})
@@ -205,28 +183,6 @@ def _copy_held(file: io.BufferedReader, copy: Path) -> None:
         if error.errno != errno.ESTALE:
             raise
         raise JaxcilError("Another machine has replaced this model since it was loaded. Load it again.") from None
-
-
-@contextlib.contextmanager
-def _plainly_named(folder: Path) -> Iterator[Path]:
-    """The folder, or a link to it if Orbax would misread its path."""
-    if not _MISREAD.search(folder.as_posix()):
-        yield folder
-        return
-    with tempfile.TemporaryDirectory() as temporary:
-        (link := Path(temporary, "snapshot")).symlink_to(folder.absolute(), target_is_directory=True)
-        yield link
-
-
-def _checkpointer() -> Any:
-    import jax
-    import orbax.checkpoint as ocp  # Not at the top, so that reading a manifest is instant.
-
-    # Arrays are gathered before they are saved, so no host has to wait for another.
-    alone = ocp.options.MultiprocessingOptions(jax.process_index(), active_processes={jax.process_index()})
-    # Learned floats hardly compress, so trying only costs time.
-    handler = ocp.PyTreeCheckpointHandler(use_compression=False, multiprocessing_options=alone)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
 def _checksum(path: Path) -> int:

@@ -1,65 +1,48 @@
-"""The gradient loop: epochs, augmentation, the schedule, and resuming in mid-epoch."""
+"""The gradient loop: epochs, the schedule, the losses, and resuming in mid-epoch."""
 
+import dataclasses
 import functools
-import itertools
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import jax
 import numpy as np
 from flax import serialization
-from PIL import Image
 
-from jaxcil import devices, hosts
-from jaxcil.data import Example
+from jaxcil import devices, hosts, trees
 from jaxcil.devices import Tree
-from jaxcil.encoders import feeding
-from jaxcil.encoders.views import Cut, Pixels
 from jaxcil.errors import JaxcilError
 from jaxcil.progress import Progress
 from jaxcil.store import snapshots
 from jaxcil.store.writer import Writer
 from jaxcil.training import step as steps
+from jaxcil.training.batches import Batches, Rows, TrainingSet
+from jaxcil.training.plan import Plan, cosine_rates
+
+__all__ = ["Plan", "Rows", "TrainingSet", "cosine_rates", "train"]
 
 _log = logging.getLogger(__name__)
 
 
-class Plan(NamedTuple):
-    optimizer: steps.Optimizer
-    rates: Sequence[float]  # One learning rate per epoch.
-    batch_size: int
-    piece: int  # How many images a device takes at once. This changes memory and speed, not the result.
-    seed: int
-    drop_last: bool = False
-
-    def epoch_size(self, images: int) -> int:
-        """A task that fills no batch keeps its short one."""
-        return (images - images % self.batch_size or images) if self.drop_last else images
-
-
-class TrainingSet(NamedTuple):
-    examples: Sequence[Example]
-    labels: np.ndarray
-    view: Callable[[Image.Image, np.random.Generator], Cut | Pixels]
-
-
-class Scratch(NamedTuple):
-    """Where and how often unfinished training is saved."""
+@dataclasses.dataclass(frozen=True)
+class Scratch:
+    """Where and how often one task's unfinished training is saved."""
 
     folder: Path
     writer: Writer
     seconds: float = 60
+    losses: dict[str, list[float]] = dataclasses.field(default_factory=dict)  # Of each phase so far, by epoch.
 
 
 # Sees the objective, the trained and frozen trees, and the batch, before each step.
 Watch = Callable[[steps.Objective, Tree, Tree, steps.Batch], object]
 
 
-class Surroundings(Protocol):
+class Context(Protocol):
     @property
     def scratch(self) -> Scratch | None: ...
     @property
@@ -68,88 +51,75 @@ class Surroundings(Protocol):
     def watch(self) -> Watch | None: ...
 
 
-def cosine_rates(epochs: int, first: float, floor: float = 0.0) -> list[float]:
-    return [floor + (first - floor) * (1 + math.cos(math.pi * epoch / epochs)) / 2 for epoch in range(epochs)]
-
-
 def train(
     objective: steps.Objective,
     trained: Tree,
     frozen: Tree,
-    data: TrainingSet,
+    data: Batches,
     plan: Plan,
-    around: Surroundings,
+    context: Context,
+    phase: str = "training",
 ) -> Tree:
-    """The `trained` tree after the last epoch, on the host.
+    """Minimise the objective, and return the `trained` tree after the last epoch, on the host.
 
-    Order, crops and dropout depend on the seed and the step alone, so a resumed run repeats an unbroken one.
+    A task may train any number of phases, each of which resumes by itself. Order, crops and dropout depend on the seed
+    and the step alone, so a resumed run repeats an unbroken one.
     """
-    scratch = around.scratch
-    state, first = _restore(steps.init(plan.optimizer, trained), scratch)
+    scratch, state = (
+        context.scratch,
+        jax.device_get(steps.init(plan.optimizer, trained)),
+    )  # A copy, for steps consume it.
+    first, losses = 0, [0.0] * len(plan.rates)
+    if scratch:
+        names = (phase if number == 1 else f"{phase}-{number}" for number in range(1, len(scratch.losses) + 2))
+        name = next(name for name in names if name not in scratch.losses)
+        folder = scratch.folder / name
+        # Format 1 had one phase, and saved it in the task's own folder.
+        saved = snapshots.read(folder, _read) or (None if scratch.losses else snapshots.read(scratch.folder, _read))
+        if saved:
+            arrays, first, losses = saved[0], saved[1]["steps"], saved[1].get("losses", losses)
+            state = serialization.from_state_dict(state, arrays)
+            _log.info("Training continues after step %d.", first)
+        scratch.losses[name] = losses
     hosts.require_same(f"step {first}")
     state, frozen = devices.replicate((state, frozen))
-    images = plan.epoch_size(len(data.examples))
-    per_epoch = -(-images // plan.batch_size)
-    total, saved = per_epoch * len(plan.rates), time.monotonic()
-    seen = first // per_epoch * images + first % per_epoch * plan.batch_size
-    previous_loss: jax.Array | float = 0.0
-    with around.progress("Training", images * len(plan.rates), seen) as advance:
-        for number, (pixels, labels) in enumerate(_batches(data, plan, first), start=first):
-            batch = steps.pack(pixels, labels, plan.batch_size, plan.piece)
+    rows = plan.epoch_size(len(data.labels))
+    per_epoch, last_save = -(-rows // plan.batch_size), time.monotonic()
+    pending: list[tuple[int, float, jax.Array]] = []
+
+    def settle(leave: int) -> None:
+        while len(pending) > leave:
+            epoch, share, loss = pending.pop(0)
+            losses[epoch] += share * float(loss)
+            if not math.isfinite(losses[epoch]):
+                raise JaxcilError("Training diverged: the loss is no longer finite. Lower `learning_rate`.")
+
+    seen = first // per_epoch * rows + first % per_epoch * plan.batch_size
+    with context.progress(phase.capitalize(), rows * len(plan.rates), seen) as advance:
+        for number, (inputs, labels) in enumerate(data.batches(plan, first), start=first):
+            batch = steps.pack(inputs, labels, plan.batch_size, plan.microbatch)
             rate, seed = plan.rates[number // per_epoch], np.array([plan.seed, number], np.uint32)
-            if around.watch:
-                around.watch(objective, state.trained, frozen, batch)
+            if context.watch:
+                context.watch(objective, state.trained, frozen, batch)
             state, loss = steps.step(objective, plan.optimizer, state, frozen, batch, rate, seed)
-            _require_finite(previous_loss)  # One step behind, so that the devices have work meanwhile.
-            previous_loss = loss
+            pending.append((number // per_epoch, len(labels) / rows, loss))
+            settle(leave=1)  # One step behind, so that the devices have work meanwhile.
             advance(len(labels))
-            stopping = hosts.preempted()
-            if scratch and (
-                stopping or number + 1 == total or hosts.anywhere(time.monotonic() - saved >= scratch.seconds)
-            ):
-                _require_finite(loss)
+            stopping, last = hosts.preempted(), number + 1 == per_epoch * len(plan.rates)
+            if scratch and (stopping or last or hosts.anywhere(time.monotonic() - last_save >= scratch.seconds)):
+                settle(leave=0)
                 scratch.writer.wait()
-                parts, manifest = {"training": hosts.gather(state)}, {"steps": number + 1}
-                scratch.writer.submit(functools.partial(snapshots.save, scratch.folder, parts, manifest))
-                saved = time.monotonic()
+                parts = {"training": hosts.gather(trees.pack(serialization.to_state_dict(state))[0])}
+                manifest = {"steps": number + 1, "losses": list(losses)}
+                scratch.writer.submit(functools.partial(snapshots.save, folder, parts, manifest))
+                last_save = time.monotonic()
             if stopping:
                 raise KeyboardInterrupt
-    _require_finite(previous_loss)
+    settle(leave=0)
+    _log.debug("Mean losses of %s, by epoch: %s", phase, losses)
     return jax.device_get(state.trained)
 
 
-def _restore(fresh: steps.TrainState, scratch: Scratch | None) -> tuple[steps.TrainState, int]:
-    def reader(snapshot: snapshots.Snapshot) -> tuple[steps.TrainState, int]:
-        _log.info("Training continues after step %d.", snapshot.manifest["steps"])
-        return serialization.from_state_dict(fresh, snapshot.read("training")), snapshot.manifest["steps"]
-
-    # A fresh state is copied, because the step consumes it.
-    return (scratch and snapshots.read(scratch.folder, reader)) or (jax.device_get(fresh), 0)
-
-
-def _batches(data: TrainingSet, plan: Plan, first: int) -> Iterator[tuple[Tree, np.ndarray]]:
-    """Images and labels for each step from `first` on. The last batch of an epoch may be short."""
-
-    def schedule() -> Iterator[tuple[int, np.ndarray]]:
-        for epoch in range(len(plan.rates)):
-            order = np.random.default_rng([plan.seed, epoch]).permutation(len(data.examples))
-            for start in range(0, plan.epoch_size(len(order)), plan.batch_size):
-                yield epoch, order[start : start + plan.batch_size]
-
-    def job(epoch: int, index: int) -> feeding.Job:
-        seed = [plan.seed, epoch, index + 1]
-        return feeding.Job(data.examples[index], lambda picture: data.view(picture, np.random.default_rng(seed)))
-
-    def jobs(epoch: int, chosen: np.ndarray) -> list[feeding.Job | None]:
-        source = steps.layout(len(chosen), plan.batch_size, plan.piece)
-        own = set(source[:, hosts.own_rows(source.shape[1])].ravel().tolist())
-        return [job(epoch, index) if place in own else None for place, index in enumerate(chosen.tolist())]
-
-    remaining, early = itertools.tee(itertools.islice(schedule(), first, None))
-    for images, (_, chosen) in zip(feeding.batches(itertools.starmap(jobs, early)), remaining, strict=True):
-        yield images, data.labels[chosen]
-
-
-def _require_finite(loss: jax.Array | float) -> None:
-    if not math.isfinite(loss):
-        raise JaxcilError("Training diverged: the loss is no longer finite. Lower `learning_rate`.")
+def _read(snapshot: snapshots.Snapshot) -> tuple[Tree, dict]:
+    arrays = snapshot.read("training")
+    return trees.unpack(arrays) if "losses" in snapshot.manifest else arrays, snapshot.manifest

@@ -11,7 +11,7 @@ from pydantic import Field
 from jaxcil.data import Example
 from jaxcil.encoders.image import ImageEncoder
 from jaxcil.encoders.views import Augmentation
-from jaxcil.settings import Settings
+from jaxcil.settings import Settings, idle_if
 from jaxcil.training import budget, loop
 from jaxcil.training.step import Optimizer, OptimizerName
 
@@ -52,9 +52,20 @@ class Recipe(Settings):
         # CODA-Prompt's scheduler lags by an epoch, so its first two share the full rate.
         return [self.learning_rate * math.cos(angle * max(epoch - 1, 0)) for epoch in range(self.epochs)]
 
+    def idle(self) -> dict[str, str]:
+        return {
+            **super().idle(),
+            **idle_if(self.schedule != "cosine", f"with schedule={self.schedule}", "final_rate"),
+            **idle_if(self.augmentation == "shift", "with augmentation=shift", "min_area"),
+            **idle_if(not self.epochs, "with epochs=0", *Recipe.model_fields.keys() - {"epochs"}),
+        }
+
     def plan(self, encoder: ImageEncoder, seed: int) -> loop.Plan:
-        optimizer, piece = Optimizer(self.optimizer, self.weight_decay), budget.piece(encoder.tower, self.batch_size)
-        return loop.Plan(optimizer, self.rates, self.batch_size, piece, seed, self.drop_last)
+        optimizer, microbatch = (
+            Optimizer(self.optimizer, self.weight_decay),
+            budget.microbatch(encoder.tower, self.batch_size),
+        )
+        return loop.Plan(optimizer, self.rates, self.batch_size, microbatch, seed, self.drop_last)
 
     def training_set(self, encoder: ImageEncoder, examples: Sequence[Example], labels: np.ndarray) -> loop.TrainingSet:
         view = functools.partial(encoder.network.view.random_cut, self.random_view)

@@ -8,7 +8,7 @@ from jaxcil import Classifier
 from jaxcil.data import open_source
 from jaxcil.errors import UsageError
 from jaxcil.experiments.diagnostics import charts, geometry, probes
-from jaxcil.outcomes import Evaluation, Prediction
+from jaxcil.model.outcomes import Evaluation, Prediction
 
 AXES = np.eye(4)
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from jaxcil.experiments import plots
 from jaxcil.experiments.diagnostics import charts
-from jaxcil.outcomes import Evaluation, Prediction
+from jaxcil.model.outcomes import Evaluation, Prediction
 
 pytestmark = pytest.mark.filterwarnings("error:Glyph")
 

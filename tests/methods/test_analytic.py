@@ -5,12 +5,13 @@ import dataclasses
 import numpy as np
 import pytest
 
-from jaxcil import Classifier, saving
+from jaxcil import Classifier
 from jaxcil.data import Example
 from jaxcil.heads import calibration
-from jaxcil.learner import Learner, Removal
 from jaxcil.methods import Context
-from jaxcil.outcomes import Evaluation, Prediction
+from jaxcil.model import saving
+from jaxcil.model.learner import Learner, Removal
+from jaxcil.model.outcomes import Evaluation, Prediction
 
 ENGLISH = ["bear", "bee", "castle", "crab", "fox", "mouse", "ray", "rose", "seal", "shrew", "tank", "wardrobe"]
 FOREIGN = {

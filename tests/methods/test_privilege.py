@@ -9,15 +9,15 @@ from jaxcil import Classifier, devices
 from jaxcil.bench.timing import peak_bytes
 from jaxcil.bench.workloads import VIT_B
 from jaxcil.data import open_source
-from jaxcil.encoders import pkt
 from jaxcil.encoders.checkpoint import Checkpoint, shapes
 from jaxcil.encoders.text import TextEncoder
 from jaxcil.encoders.towers import ImageTower
 from jaxcil.encoders.views import View
 from jaxcil.errors import JaxcilError, UsageError
+from jaxcil.methods.privilege import network as pkt
+from jaxcil.methods.privilege.objective import Fixed, PktObjective
 from jaxcil.training import budget
 from jaxcil.training import step as steps
-from jaxcil.training.pkt import Fixed, PktObjective
 from tests import tiny
 from tests.methods.test_vila import encode
 from tests.support import compilations, image_encoder
@@ -191,7 +191,7 @@ def test_the_papers_model_and_batch_fit_an_accelerator_of_16_gb(monkeypatch):
 
     monkeypatch.setattr(devices, "on_cpu", lambda: False)
     monkeypatch.setattr(devices, "device_memory", lambda: 12e9)  # JAX takes three quarters of the card.
-    batch = steps.pack(np.zeros((128, 224, 224, 3), np.uint8), np.zeros(128), 128, budget.piece(tower, 128))
+    batch = steps.pack(np.zeros((128, 224, 224, 3), np.uint8), np.zeros(128), 128, budget.microbatch(tower, 128))
     objective = PktObjective(pkt.PktNetwork(tower, View(224, None, (0.5,) * 3, (0.5,) * 3), 2), 0.5, 0.5, 0.1)
     optimizer, frozen = steps.Optimizer("adamw"), Fixed(shapes(tower), {}, table, table, np.ones(100, bool))
     state = jax.eval_shape(lambda trained: steps.init(optimizer, trained), trained)

@@ -10,8 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxcil import Classifier, saving
+from jaxcil import Classifier
 from jaxcil.errors import JaxcilError
+from jaxcil.model import saving
 from jaxcil.store import model as stored
 from tests.support import command_line
 

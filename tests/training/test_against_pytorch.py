@@ -80,14 +80,14 @@ def setup(vit, kind):
     return encoder, trained, jax.tree.map(lambda array: torch.tensor(array, requires_grad=True), trained)
 
 
-@pytest.mark.parametrize(("kind", "piece"), [("adapter", 12), ("adapter", 3), ("lora", 3), ("prompt", 12)])
-def test_outputs_loss_and_gradients(vit, kind, piece):
+@pytest.mark.parametrize(("kind", "microbatch"), [("adapter", 12), ("adapter", 3), ("lora", 3), ("prompt", 12)])
+def test_outputs_loss_and_gradients(vit, kind, microbatch):
     encoder, trained, theirs = setup(vit, kind)
     model = torch_vit(vit)
     features = jax.jit(encoder.network)(encoder.weights, trained["additions"], PIXELS)
     assert relative_error(features, torch_features(model, theirs["additions"]).detach()) < 1e-5
 
-    batch, key = steps.pack(PIXELS, LABELS, 12, piece), jax.random.wrap_key_data(SEED)
+    batch, key = steps.pack(PIXELS, LABELS, 12, microbatch), jax.random.wrap_key_data(SEED)
     compute = jax.jit(steps.loss_and_gradient, static_argnums=0)
     loss, gradient = compute(tuning.CrossEntropy(encoder.network), trained, (encoder.weights, None), batch, key)
     expected = torch_loss(model, theirs)

@@ -31,12 +31,12 @@ LABELS = np.arange(11) % 3
 START = {"w": np.linspace(-0.2, 0.2, 12, dtype=np.float32)}
 
 
-@pytest.mark.parametrize("piece", [1, 3, 16])
-def test_pieces_and_padding_do_not_change_a_ratio_of_means(piece):
+@pytest.mark.parametrize("microbatch", [1, 3, 16])
+def test_pieces_and_padding_do_not_change_a_ratio_of_means(microbatch):
     def whole(trained):
         return Ratio().loss(Ratio().terms(trained, None, PIXELS, LABELS, None).mean(axis=0))
 
-    batch = steps.pack(PIXELS, LABELS, 16, piece)
+    batch = steps.pack(PIXELS, LABELS, 16, microbatch)
     loss, gradient = steps.loss_and_gradient(Ratio(), START, None, batch, jax.random.key(0))
     np.testing.assert_allclose(loss, whole(START), rtol=1e-5)
     np.testing.assert_allclose(gradient["w"], jax.grad(whole)(START)["w"], rtol=1e-4)
@@ -44,7 +44,7 @@ def test_pieces_and_padding_do_not_change_a_ratio_of_means(piece):
 
 def train(view, rate=0.01, scratch=None, **plan):
     data = loop.TrainingSet(from_memory(PIXELS), LABELS, view)
-    plan = loop.Plan(steps.Optimizer("sgd"), [rate] * 3, batch_size=4, piece=4, seed=0)._replace(**plan)
+    plan = loop.Plan(steps.Optimizer("sgd"), [rate] * 3, batch_size=4, microbatch=4, seed=0)._replace(**plan)
     scratch = scratch and loop.Scratch(scratch, Writer())
     trained = loop.train(
         Ratio(), START, None, data, plan, types.SimpleNamespace(scratch=scratch, progress=silent, watch=None)

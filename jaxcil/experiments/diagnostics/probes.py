@@ -8,14 +8,14 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxcil.classifier import Classifier, Images
 from jaxcil.data import given
 from jaxcil.devices import Tree
 from jaxcil.encoders.views import Pixels
 from jaxcil.errors import UsageError
 from jaxcil.experiments.diagnostics import geometry
 from jaxcil.methods.privilege import Privilege
-from jaxcil.outcomes import Evaluation
+from jaxcil.model.classifier import Classifier, Images
+from jaxcil.model.outcomes import Evaluation
 from jaxcil.training import losses
 from jaxcil.training import step as steps
 
@@ -34,13 +34,13 @@ def features(model: Classifier, images: Images, labels: Labels = None) -> tuple[
     examples, context = given.labelled(images, labels, test=True), model.context()
     rows = model.method.learned_features(model.state, examples, context)
     if rows is None:
-        rows = context.features(model.method.passes(model.state, context)[0], examples)
+        rows = context.features(model.predictor().encoders[0], examples)
     return rows, np.array([example.label for example in examples])
 
 
 def token_features(model: Classifier, images: Images) -> Float[np.ndarray, "rows tokens dim"]:
     """What the class token and any inserted ones become. PriViLege's are class, vision and language."""
-    encoder = model.method.passes(model.state, model.context())[0]
+    encoder = model.predictor().encoders[0]
     outputs = jax.jit(encoder.network.outputs)
     pixels = (encoder.pixels(example)[None] for example in given.from_memory(images))
     return np.concatenate([outputs(encoder.weights, encoder.additions or {}, each) for each in pixels])
@@ -95,7 +95,7 @@ def fisher_information(model: Classifier, images: Images, labels: Labels = None)
     examples, classes = given.labelled(images, labels, test=True), list(model.classes)
     if unknown := {example.label for example in examples} - set(classes):
         raise UsageError(f"The model has no class {min(unknown)!r}. Learn it first.")
-    (encoder,) = method.passes(model.state, model.context())
+    (encoder,) = model.predictor().encoders
 
     def surprise(additions: Tree, weights: Tree, classifier: Array, pixels: Array, label: Array) -> Array:
         logits = losses.class_logits(
@@ -114,7 +114,7 @@ def fisher_information(model: Classifier, images: Images, labels: Labels = None)
 
 def attention_map(model: Classifier, image: Any) -> tuple[Pixels, Float[np.ndarray, "grid grid"]]:
     """The image as the first encoder sees it, and the class token's attention rollout over its patches."""
-    encoder, (example,) = model.method.passes(model.state, model.context())[0], given.from_memory([image])
+    encoder, (example,) = model.predictor().encoders[0], given.from_memory([image])
     if encoder.tower.pooling != "token":
         raise UsageError(f"{encoder.checkpoint.name} has no class token. Attention maps need a ViT, CLIP or DINOv2.")
     pixels, grid = encoder.pixels(example), encoder.tower.grid

@@ -6,14 +6,23 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from jaxcil import hosts, methods
+from jaxcil import hosts, methods, trees
 from jaxcil.encoders.checkpoints import Checkpoints
 from jaxcil.errors import UsageError
-from jaxcil.learner import Learner
+from jaxcil.model.learner import Learner
 from jaxcil.store import model as stored
 from jaxcil.store.files import local_path
 from jaxcil.store.ledger import Ledger
 from jaxcil.store.seals import reporting_damage
+
+_UNUSED = {"cse": False, "dual_branch": True, "fit_view": "evaluation", "first_task_scale": 1}
+_UNTUNED = _UNUSED | {"epochs": 0, "untuned_branch": False}
+_VILAS = {
+    "means": _UNTUNED | {"head": "means"},
+    "acil": _UNTUNED | {"head": "rls"},
+    "aper": _UNUSED | {"head": "means"},
+    "ranpac": _UNUSED | {"head": "rls"},
+}
 
 
 class History:
@@ -50,7 +59,7 @@ class History:
             ancestors=self._revisions,
         )
         self._revisions.append(manifest.revision)
-        state = hosts.gather(learner.state)
+        state = hosts.gather(trees.pack(learner.state))
         return functools.partial(stored.save, folder, manifest, state, learner.ledger, keep=keep, overwrite=overwrite)
 
 
@@ -80,5 +89,12 @@ def load(path: str | os.PathLike[str], moved: Mapping[str, str] | None) -> Loade
 
 
 def stored_method(name: str, settings: Mapping[str, Any]) -> methods.Method[Any]:
-    """A setting that came after these were stored takes the value that keeps the old behaviour."""
-    return methods.create(name, {**methods.find(name).legacy, **settings})
+    """Make the method that stored settings describe, whichever release stored them."""
+    kind = methods.find(name)
+    if name in _VILAS and "dual_branch" in settings:
+        # In format 1 these took all of VILA's settings. One that used more than it has now is a VILA.
+        if any(settings[key] != value for key, value in _VILAS[name].items()):
+            return stored_method("vila", settings)
+        settings = {key: value for key, value in settings.items() if key in kind.model_fields}
+    method = kind.validated({**kind.legacy, **settings})
+    return kind.parse(method.model_dump(exclude=set(method.needless(kind.model_fields))))

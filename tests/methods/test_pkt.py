@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from jaxcil import devices
-from jaxcil.encoders import pkt
 from jaxcil.encoders.checkpoint import Checkpoint
+from jaxcil.methods.privilege import network as pkt
+from jaxcil.methods.privilege.objective import Fixed, PktObjective
 from jaxcil.training import loop
 from jaxcil.training import step as steps
-from jaxcil.training.pkt import Fixed, PktObjective
 from tests.support import image_encoder, relative_error
 from tests.training.test_against_pytorch import LABELS, PIXELS, SEED, torch, torch_vit
 
@@ -40,8 +40,8 @@ class Reference(torch.nn.Module):
             m = block.mlp(block.norm2(x + block.attn.proj(a.flatten(2))))
         specific = generic = None
         if pool := self.prompts.get("specific"):
-            pieces = [F.conv1d(a[:, :, j], pool["weight"][j].view(1, -1, 1), pool["bias"][[j]]) for j in range(4)]
-            specific = torch.cat(pieces, dim=-1)[:, 0]
+            microbatches = [F.conv1d(a[:, :, j], pool["weight"][j].view(1, -1, 1), pool["bias"][[j]]) for j in range(4)]
+            specific = torch.cat(microbatches, dim=-1)[:, 0]
         if pool := self.prompts.get("generic"):
             generic = F.conv1d(m, pool["weight"][..., None], pool["bias"])[:, 0]
         ones = torch.ones(len(x), 32)
@@ -136,7 +136,7 @@ def test_forward(small_pkt, switches):
 
 
 @pytest.mark.parametrize(
-    ("weights", "piece", "form"),
+    ("weights", "microbatch", "form"),
     [
         ((0, 0, 0), 8, "cosine"),
         ((1, 0, 0), 8, None),
@@ -145,11 +145,11 @@ def test_forward(small_pkt, switches):
         ((0.5, 0.5, 0.1), 3, "paper"),
     ],
 )
-def test_each_loss_and_its_gradients(small_pkt, weights, piece, form):
+def test_each_loss_and_its_gradients(small_pkt, weights, microbatch, form):
     network, frozen, reference = setup(small_pkt)
     paper = {"zero_true_logit": False, "divergence": "paper"} if form == "paper" else {}
     objective = PktObjective(network, *weights, cosine=form == "cosine", **paper)
-    batch, compute = steps.pack(PIXELS, LABELS, 8, piece), jax.jit(steps.loss_and_gradient, static_argnums=0)
+    batch, compute = steps.pack(PIXELS, LABELS, 8, microbatch), jax.jit(steps.loss_and_gradient, static_argnums=0)
     loss, gradient = compute(objective, reference.as_ours(values), frozen, batch, jax.random.key(0))
     expected = reference.loss(*weights, **{form: True} if form else {})
     expected.backward()

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxcil.devices import Tree
-from jaxcil.encoders import pkt
+from jaxcil.methods.privilege import network as pkt
 from jaxcil.training import losses
 
 _TEMPERATURE = 2

@@ -41,7 +41,7 @@ class PktNetwork(Network):
         for index in range(self.prompt_blocks if pools or "b_prompt" in additions else 0):
             prompt = additions["b_prompt"][index] if "b_prompt" in additions else (1, 1)
             blocks[f"block_{index}"] = {"context": jax.tree_util.Partial(_context, pools, prompt)}
-        return {**additions, **blocks}
+        return {name: additions[name] for name in additions.keys() & {"tokens", "weights"}} | blocks
 
 
 def feature(outputs: Float[Array, "batch outputs dim"]) -> Float[Array, "batch dim"]:

@@ -11,19 +11,21 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxcil import concurrency, devices, editing, hosts, identity, methods, saving
+from jaxcil import devices, hosts, methods
 from jaxcil.data import Example, given
 from jaxcil.data.examples import class_name
 from jaxcil.data.names import require_distinct
 from jaxcil.data.screening import OnUnreadable, screened
 from jaxcil.encoders.checkpoints import Checkpoints
 from jaxcil.errors import JaxcilError, UnreadableError, UsageError, some, suggest
-from jaxcil.learner import Learner
 from jaxcil.methods.base import Workload
 from jaxcil.methods.context import Context
-from jaxcil.outcomes import Candidate, Change, Evaluation, Prediction
+from jaxcil.methods.predictor import Predictor
+from jaxcil.model import concurrency, editing, identity, saving
+from jaxcil.model.learner import Learner
+from jaxcil.model.outcomes import Candidate, Change, Evaluation, Prediction
+from jaxcil.model.retired import is_retired
 from jaxcil.progress import Progress, silent
-from jaxcil.retired import is_retired
 from jaxcil.settings import Seed, Settings
 from jaxcil.store.features import FeatureCache
 
@@ -50,7 +52,6 @@ class Classifier:
 
     def __init__(self, method: str = methods.DEFAULT, *, seed: int = 1993, **settings: Any) -> None:
         self.seed = _Options.parse({"seed": seed}).seed
-        devices.keep_compilations()
         self.progress: Progress = silent
         self.checkpoints = Checkpoints()
         self.change = Change()
@@ -146,6 +147,13 @@ class Classifier:
         """The method's own scores, with a column for each of `classes`."""
         return _scores(_learned(self._learner), given.from_memory(images), base or self.context())
 
+    def predictor(self) -> Predictor:
+        """Give the pure function from pixels to `scores`, with its arrays."""
+        learner = _learned(self._learner).active
+        if (predictor := self.method.predictor(learner.state, learner.context(self.context()))) is None:
+            raise UsageError(f"The method {self.method.name} has no predictor. Use `scores`.")
+        return predictor
+
     def evaluate(
         self,
         images: Source | Images,
@@ -218,8 +226,8 @@ class Classifier:
             raise UsageError(f"top must be at least 1, not {top}.")
         most = _CPU_CHUNK if devices.on_cpu() else _ACCELERATOR_CHUNK
         for number, chunk in enumerate(_chunks(given.stream(images), _FIRST_CHUNK if ramp else most, most)):
-            singly = number == 0 and len(chunk) == 1  # Later on, the code for whole batches is already compiled.
-            base = Context(self.checkpoints, FeatureCache(reads=False, writes=False), self.seed, singly=singly)
+            unbatched = number == 0 and len(chunk) == 1  # Later on, the code for whole batches is already compiled.
+            base = Context(self.checkpoints, FeatureCache(reads=False, writes=False), self.seed, unbatched=unbatched)
             yield from screened(functools.partial(_predict, current(), top=top, base=base), chunk, on_unreadable)
             chunk.clear()  # Its frames go before the next ones come.
 

@@ -13,8 +13,8 @@ from jaxcil.data import Example
 from jaxcil.errors import JaxcilError, some
 from jaxcil.heads import solving
 from jaxcil.methods import Context, Method
-from jaxcil.methods.analytic import Analytic
-from jaxcil.retired import is_retired, pseudonym
+from jaxcil.methods.closed_form import ClosedForm
+from jaxcil.model.retired import is_retired, pseudonym
 from jaxcil.store.ledger import RETIRED, Ledger
 
 
@@ -51,7 +51,7 @@ class Learner:
 
     def features(self, examples: Sequence[Example], base: Context) -> np.ndarray | None:
         """What the head would take in for each example, if that can be told before learning it."""
-        if self.state is None and not isinstance(self.method, Analytic):  # Others may first tune their encoder.
+        if self.state is None and not isinstance(self.method, ClosedForm):
             return None
         return self.method.learned_features(self.state, examples, self.context(base))
 

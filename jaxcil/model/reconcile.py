@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from jaxcil.data import Example
 from jaxcil.errors import JaxcilError, some
-from jaxcil.learner import Learner, Removal
-from jaxcil.outcomes import Change
-from jaxcil.retired import is_retired, pseudonym
+from jaxcil.model.learner import Learner, Removal
+from jaxcil.model.outcomes import Change
+from jaxcil.model.retired import is_retired, pseudonym
 
 _log = logging.getLogger(__name__)
 

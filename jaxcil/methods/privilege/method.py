@@ -1,4 +1,4 @@
-"""PriViLege: Pre-trained Vision and Language Transformers Are Few-Shot Incremental Learners (arXiv 2404.02117).
+"""PriViLege's settings and its two phases.
 
 On a large first task, tune the first blocks and a few prompts, then classify by class means. Each later
 task adds its means and takes a few small steps on the two prompt tokens and the classifier.
@@ -18,20 +18,23 @@ from pydantic import Field
 from jaxcil import devices
 from jaxcil.data import Example
 from jaxcil.devices import Need, Tree
-from jaxcil.encoders import footprint, pkt, prompts
+from jaxcil.encoders import footprint, prompts
 from jaxcil.encoders.additions import uniform
 from jaxcil.encoders.checkpoint import shapes
 from jaxcil.encoders.image import ImageEncoder
 from jaxcil.encoders.text import TextEncoder
 from jaxcil.encoders.views import Augmentation
 from jaxcil.errors import UsageError
-from jaxcil.heads import CLASS_STEP, means
+from jaxcil.heads import means, pad_classes
 from jaxcil.methods.base import CheckpointName, Method, OneEncoder, Workload
 from jaxcil.methods.context import Context
-from jaxcil.settings import OneOrMore
+from jaxcil.methods.predictor import Predictor, cosine_scores, linear_scores
+from jaxcil.methods.privilege import network as pkt
+from jaxcil.methods.privilege.objective import Fixed, PktObjective
+from jaxcil.settings import OneOrMore, idle_if
 from jaxcil.training import budget, loop
-from jaxcil.training.pkt import Fixed, PktObjective
 from jaxcil.training.step import Optimizer
+from jaxcil.trees import Learning
 
 Table = Float[np.ndarray, "classes dim"]
 
@@ -39,10 +42,10 @@ _BERT = "google-bert/bert-base-cased"
 
 
 class PrivilegeState(NamedTuple):
-    additions: dict[str, Tree]  # As `encoders.pkt` lists them.
+    additions: dict[str, Tree]  # As `network` lists them.
     classifier: Table  # Phi
-    prototypes: Table  # Psi, which serves the auxiliary losses alone.
-    texts: Table  # w
+    prototypes: Learning[Table]  # Psi, which serves the auxiliary losses alone.
+    texts: Learning[Table]  # w
 
 
 class Privilege(OneEncoder, Method[PrivilegeState]):
@@ -131,14 +134,14 @@ class Privilege(OneEncoder, Method[PrivilegeState]):
     def learn(self, state: PrivilegeState | None, examples: Sequence[Example], context: Context) -> PrivilegeState:
         return self._increment(state, examples, context) if state else self._base(examples, context)
 
-    def scores(self, state: PrivilegeState, examples: Sequence[Example], context: Context) -> np.ndarray:
-        features = context.features(self._prompted(context, state.additions), examples)
+    def predictor(self, state: PrivilegeState, context: Context) -> Predictor:
+        encoders, table = [self._prompted(context, state.additions)], pad_classes(state.classifier, context.capacity)
         if self.logits == "cosine":
-            return means.COSINE_SCALE * means.scores(state.classifier, features)
-        return features @ state.classifier.T
+            return Predictor(encoders, table, _scaled_cosines, len(context.classes))
+        return Predictor(encoders, {"weight": table}, linear_scores, len(context.classes))
 
     def keep_classes(self, state: PrivilegeState, kept: np.ndarray) -> PrivilegeState:
-        return PrivilegeState(state.additions, state.classifier[kept], state.prototypes[kept], state.texts[kept])
+        return PrivilegeState(state.additions, *(table if table is None else table[kept] for table in state[1:]))
 
     def rename(self, state: PrivilegeState, context: Context) -> PrivilegeState:
         return state._replace(texts=self._texts(state.texts[:0], context))
@@ -151,15 +154,21 @@ class Privilege(OneEncoder, Method[PrivilegeState]):
         if max(self.tuned_blocks, self.prompt_blocks) > (depth := encoder.tower.shape.depth):
             raise UsageError(f"tuned_blocks and prompt_blocks cannot exceed the encoder's {depth} blocks.")
         tuned = sum(leaf.size for leaf in jax.tree.leaves(self._tuned_part(shapes(encoder.tower))))
-        return [
-            *footprint.memory([encoder, self._text_encoder(context)] if self.beta else [encoder]),
-            *budget.memory(encoder.tower, self.batch_size, tuned, coupled=self.alpha > 0),
-            # The prompts move in every task, so each has features of its own.
-            Need("the features", 12 * encoder.tower.dim * workload.images, "use fewer images", on_host=True),
-        ]
+        towers = [encoder, self._text_encoder(context)] if self.beta else [encoder]
+        encoding = footprint.memory(towers, encoder.tower.dim * workload.images)  # type: ignore[arg-type]
+        return encoding + budget.memory(encoder.tower, self.batch_size, tuned, coupled=self.alpha > 0)
 
-    def passes(self, state: PrivilegeState, context: Context) -> list[ImageEncoder]:
-        return [self._prompted(context, state.additions)]
+    def idle(self) -> dict[str, str]:
+        return {
+            **super().idle(),
+            **idle_if(not self.alpha, "with alpha=0", "zero_true_logit", "divergence"),
+            **idle_if(not self.beta, "with beta=0", "gamma", "text_encoder", "templates", "name_form"),
+            **idle_if(not self.prompt_blocks, "with prompt_blocks=0", "b_prompt", "modulation"),
+            **idle_if(self.finetune, "with finetune=true", "tuned_blocks"),
+            **idle_if(not (self.finetune or self.tuned_blocks), "with tuned_blocks=0", "block_rate_share"),
+            **idle_if(not self.epochs, "with epochs=0", "batch_size"),
+            **idle_if(not self.incremental_epochs, "with incremental_epochs=0", "incremental_batch_size"),
+        }
 
     def _base(self, examples: Sequence[Example], context: Context) -> PrivilegeState:
         encoder, rng = self.pretrained(context), np.random.default_rng(context.seed)
@@ -204,18 +213,15 @@ class Privilege(OneEncoder, Method[PrivilegeState]):
         batch = self.batch_size if first else self.incremental_batch_size
         encoder, classes = self._prompted(context, state.additions), len(context.classes)
         assert isinstance(encoder.network, pkt.PktNetwork)
-        room = devices.round_up(context.room, CLASS_STEP)
         moving = state.additions.keys() if first or self.finetune else {"tokens"}
         trained: Tree = {"additions": {name: part for name, part in state.additions.items() if name in moving}}
         if not (first and self.base_classifier == "prototypes"):
-            trained["classifier"] = devices.pad_rows(state.classifier, room)
+            trained["classifier"] = pad_classes(state.classifier, context.capacity)
         if not (epochs and jax.tree.leaves(trained)):
             return state
         resting = {name: part for name, part in state.additions.items() if name not in moving}
-        prototypes, texts, seen = (
-            devices.pad_rows(rows, room) for rows in (state.prototypes, state.texts, context.counts > 0)
-        )
-        frozen = Fixed(encoder.weights, resting, prototypes, texts, seen)
+        tables: Any = (pad_classes(rows, context.capacity) for rows in (*state[2:], context.counts > 0))
+        frozen = Fixed(encoder.weights, resting, *tables)
         objective = PktObjective(
             encoder.network,
             self.alpha if first else 0.0,
@@ -227,7 +233,9 @@ class Privilege(OneEncoder, Method[PrivilegeState]):
         )
         optimizer = Optimizer("adamw", self.weight_decay, self.block_rate_share)
         rates = loop.cosine_rates(epochs, self.learning_rate)
-        plan = loop.Plan(optimizer, rates, batch, budget.piece(encoder.tower, batch, objective.coupled), context.seed)
+        plan = loop.Plan(
+            optimizer, rates, batch, budget.microbatch(encoder.tower, batch, objective.coupled), context.seed
+        )
         trained = loop.train(objective, trained, frozen, data, plan, context)
         classifier = trained.get("classifier", state.classifier)[:classes]
         return state._replace(additions=resting | trained["additions"], classifier=classifier)
@@ -265,3 +273,7 @@ class Privilege(OneEncoder, Method[PrivilegeState]):
         rows = features.reshape(len(names), len(self.templates), -1).mean(axis=1)
         # The loss pairs coordinates one to one, so a ViT of another width takes evenly spaced ones.
         return np.concatenate([known, rows[:, np.arange(dim) * rows.shape[1] // dim]])
+
+
+def _scaled_cosines(table: jax.Array, features: Sequence[jax.Array]) -> jax.Array:
+    return means.COSINE_SCALE * cosine_scores(table, features)

@@ -4,17 +4,17 @@ import functools
 import logging
 from collections.abc import Callable, Mapping, Sequence
 
-from jaxcil import identity, reconcile
 from jaxcil.data import Example
 from jaxcil.data.names import require_distinct
 from jaxcil.data.screening import OnUnreadable, screened
 from jaxcil.errors import JaxcilError, UnreadableError
-from jaxcil.learner import Learner
 from jaxcil.methods import Context
 from jaxcil.methods.base import Workload
 from jaxcil.methods.context import TEXTS
-from jaxcil.outcomes import Change
-from jaxcil.retired import pseudonym
+from jaxcil.model import identity, reconcile
+from jaxcil.model.learner import Learner
+from jaxcil.model.outcomes import Change
+from jaxcil.model.retired import pseudonym
 from jaxcil.store import features
 
 _log = logging.getLogger(__name__)

@@ -1,0 +1,68 @@
+"""The function from pixels or features to scores."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, UInt8
+
+from jaxcil import devices
+from jaxcil.data import given
+from jaxcil.devices import Tree
+from jaxcil.encoders.image import ImageEncoder
+from jaxcil.encoders.products import linear
+from jaxcil.heads import means
+from jaxcil.heads.solving import BLOCK_ROWS
+
+Scorer = Callable[[Tree, Sequence[Array]], Float[Array, "rows columns"]]
+
+
+class Predictor(NamedTuple):
+    """Everything that classifying an image takes."""
+
+    encoders: Sequence[ImageEncoder]
+    parameters: Tree
+    scores: Scorer  # From the parameters and each encoder's features. It is pure and hashable, and may pad the classes.
+    classes: int
+
+    @property
+    def variables(self) -> Tree:
+        """All arrays, as `apply` takes them."""
+        return [(encoder.weights, encoder.additions) for encoder in self.encoders], self.parameters
+
+    def pixels(self, images: Any) -> list[UInt8[np.ndarray, "rows _ _ 3"]]:
+        """Decode and resize images for each encoder."""
+        examples = given.from_memory(images)
+        return [np.stack([encoder.pixels(example) for example in examples]) for encoder in self.encoders]
+
+    def apply(self, variables: Tree, pixels: Sequence[Any]) -> Float[Array, "rows classes"]:
+        """Score pixels. This is pure, so it can be jitted, differentiated and exported."""
+        towers, parameters = variables
+        inputs = zip(self.encoders, towers, pixels, strict=True)
+        features = [encoder.network(weights, additions, own) for encoder, (weights, additions), own in inputs]
+        return self.scores(parameters, features)[:, : self.classes]
+
+    def score_features(self, features: Sequence[np.ndarray]) -> Float[np.ndarray, "rows classes"]:
+        """Score any number of rows, in blocks of one shape."""
+        blocks, rows = [], len(features[0])
+        with jax.enable_x64(any(leaf.dtype == np.float64 for leaf in jax.tree.leaves(self.parameters))):
+            for start in range(0, rows, BLOCK_ROWS):
+                block = [devices.pad_rows(part[start : start + BLOCK_ROWS], BLOCK_ROWS) for part in features]
+                blocks.append(np.asarray(_run(self.scores, self.parameters, block))[:, : self.classes])
+        return np.concatenate(blocks)[:rows]
+
+
+def linear_scores(layer: Tree, features: Sequence[Array]) -> Array:
+    return linear(layer, features[0])
+
+
+def cosine_scores(table: Array, features: Sequence[Array]) -> Array:
+    return means.scores(table, features[0])
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _run(scores: Scorer, parameters: Tree, features: Sequence[Array]) -> Array:
+    with jax.default_matmul_precision("highest"):  # Accelerators round float32 products by default.
+        return scores(parameters, features)

@@ -1,0 +1,1 @@
+"""`Classifier`, and what it is made of."""
