@@ -26,6 +26,10 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {some(choices, 50)}."
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
 def some(items: Sequence[str], limit: int = 5) -> str:
     """The first few items, and how many more there are."""
     rest = f" and {len(items) - limit} more" if len(items) > limit else ""

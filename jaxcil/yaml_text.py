@@ -1,7 +1,7 @@
 """Reading what users type as YAML: configuration files, `--set` values and class names."""
 
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +12,10 @@ from jaxcil.errors import UsageError
 _MAX_DEPTH, _MAX_VALUES = 32, 1_000_000
 
 
-def load(content: bytes | str, where: str) -> Any:
-    return _load(content, where, _Values)
-
-
 def assignments(texts: Iterable[str]) -> dict[str, Any]:
     """`KEY=VALUE` pairs. Lists are written `[a, b]`, or `a,b` for encoders and seeds."""
     values = {}
-    for assignment in texts:
-        key, equals, text = (part.strip() for part in assignment.partition("="))
-        if not (key and equals and text):
-            raise UsageError(f"--set takes KEY=VALUE, such as epochs=3, not {assignment!r}.")
+    for key, text in _pairs(texts, "--set takes KEY=VALUE, such as epochs=3"):
         if "{}" in text and not text.startswith(("[", '"', "'")):  # A template is a sentence, not YAML.
             values[key] = text
         else:
@@ -33,35 +26,38 @@ def assignments(texts: Iterable[str]) -> dict[str, Any]:
 
 def sweeps(texts: Iterable[str]) -> dict[str, list[Any]]:
     """`KEY=A,B,C` lists."""
-    values = {}
-    for sweep in texts:
-        key, equals, text = (part.strip() for part in sweep.partition("="))
-        if not (key and equals and text):
-            raise UsageError(f"--sweep takes KEY=A,B, such as top_k=1,5, not {sweep!r}.")
-        values[key] = load(text if text.startswith("[") else f"[{text}]", f"The values of {key}")
-    return values
+    pairs = _pairs(texts, "--sweep takes KEY=A,B, such as top_k=1,5")
+    return {key: load(text if text.startswith("[") else f"[{text}]", f"The values of {key}") for key, text in pairs}
 
 
 def names(file: Path) -> dict[str, str]:
     """`class: readable name` lines. Everything is text, so classes called `007` or `no` stay that."""
-    table = _load(file.read_bytes(), str(file), _Text)
+    table = load(file.read_bytes(), str(file), _Text)
     if not isinstance(table, dict) or not all(isinstance(name, str) and name for name in table.values()):
         raise UsageError(f"{file} must hold a `class: readable name` on each line, such as `n01440764: tench`.")
     return table
 
 
-def _load(content: bytes | str, where: str, loader: Any) -> Any:
+def load(content: bytes | str, where: str, loader: Any = None) -> Any:
     if isinstance(content, bytes):
         # Text pasted from a web page has no-break spaces in its indents and after its colons.
         content = re.sub(rb"(?m)(?:^|:)(?:\xc2\xa0| )+", lambda match: match[0].replace(b"\xc2\xa0", b" "), content)
     try:
         _require_small(content, where)
-        return yaml.load(content, loader)
+        return yaml.load(content, loader or _Values)
     except yaml.reader.ReaderError:
         raise UsageError(f"{where} is not UTF-8 text. Save it as UTF-8.") from None
     except (yaml.YAMLError, ValueError) as error:
         reason = re.sub(r'in "<\w+ string>", ', "at ", " ".join(str(error).split()))
         raise UsageError(f"{where} is not valid YAML: {reason}") from None
+
+
+def _pairs(texts: Iterable[str], usage: str) -> Iterator[tuple[str, str]]:
+    for pair in texts:
+        key, _, text = (part.strip() for part in pair.partition("="))
+        if not (key and text):
+            raise UsageError(f"{usage}, not {pair!r}.")
+        yield key, text
 
 
 def _require_small(content: bytes | str, where: str) -> None:

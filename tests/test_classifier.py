@@ -104,9 +104,9 @@ def test_what_cannot_be_forgotten_exactly_is_refused(model, photos, colours, fro
     with pytest.raises(JaxcilError, match="choose the ridge"):
         Classifier(**frozen | {"ridge": "hold-out"}).learn(photos).forget(everything[0])
     with monkeypatch.context() as patch:
-        patch.setattr("jaxcil.encoders.image.resolve_dtype", lambda dtype: "bfloat16")
+        patch.setattr("jaxcil.devices.has_bfloat16", lambda: True)
         rounded = Classifier(**frozen, dtype="bfloat16").learn(photos)
-        patch.setattr("jaxcil.encoders.image.resolve_dtype", lambda dtype: "float32")  # Another card rounds otherwise.
+        patch.setattr("jaxcil.devices.has_bfloat16", lambda: False)  # Another card rounds otherwise.
         for path in everything[::6]:
             with pytest.raises(JaxcilError, match="differ from those that were learned"):
                 rounded.forget(path)
@@ -115,7 +115,7 @@ def test_what_cannot_be_forgotten_exactly_is_refused(model, photos, colours, fro
 
 def test_what_an_accelerator_learns_by_default_can_be_forgotten_anywhere(photos, colours, frozen, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("jaxcil.encoders.image.resolve_dtype", lambda dtype: "bfloat16")  # As on an accelerator.
+        patch.setattr("jaxcil.devices.has_bfloat16", lambda: True)  # As on an accelerator.
         model, experiment = Classifier(**frozen).learn(photos).forget(photos / "red"), Classifier(**frozen)
         rounded = model.scores(colours / "test")
         experiment.learn_task(open_source(photos).train.examples, experiment.context())

@@ -153,7 +153,7 @@ def test_forgetting_leaves_nothing_in_the_model_or_the_cache(colours, frozen, tm
     model.learn([tagged(paths[0])], labels[:1])  # A copy, which is not at hand when the original is forgotten.
     examples, context = open_source(colours).train.examples, model.context()
     examples = [example for example in examples if example.label == "yellow"]
-    rows = [row for encoder in model.method.passes(model.state, context) for row in context.features(encoder, examples)]
+    rows = [row for encoder in model.predictor().encoders for row in context.features(encoder, examples)]
     in_cache = [row[:4].tobytes() for row in rows] + (digests := [example.digest for example in examples])
     assert all(trace in content_of(cache_folder()) for trace in in_cache)
     for _ in range(2):  # The second time, the features have to be computed.

@@ -58,22 +58,17 @@ class Model:
 
     def adapter_step(self, batch_size: int) -> Work:
         rng = np.random.default_rng(0)
-        head = {"weight": additions.uniform(rng, (CLASSES, self.tower.dim)), "bias": np.zeros(CLASSES, np.float32)}
-        trained = {"additions": additions.init("adapter", self.tower.shape, 64, rng), "head": head}
-        objective, microbatch = CrossEntropy(Network(self.tower, self.view)), budget.microbatch(self.tower, batch_size)
-        return self._step(
-            objective, steps.Optimizer("sgd", 5e-4), trained, (self.weights, None), batch_size, microbatch, 0.01
-        )
+        trained = {"head": self._head(rng), "additions": additions.init("adapter", self.tower.shape, 64, rng)}
+        objective = CrossEntropy(Network(self.tower, self.view))
+        return self._step(objective, steps.Optimizer("sgd", 5e-4), 0.01, trained, (self.weights, None), batch_size)
 
     def l2p_step(self, batch_size: int) -> Work:
         rng, width = np.random.default_rng(0), self.tower.dim
         prompts = {"pool": additions.uniform(rng, (10, 5, width), 1), "keys": additions.uniform(rng, (10, width), 1)}
-        head = {"weight": additions.uniform(rng, (CLASSES, width)), "bias": np.zeros(CLASSES, np.float32)}
         objective = LocalCrossEntropy(PoolNetwork(self.tower, self.view, selected=5, pull=0.1))
-        trained = {"additions": prompts, "head": head}
+        trained = {"additions": prompts, "head": self._head(rng)}
         frozen: Tree = self.weights, {}, np.ones(CLASSES, bool)
-        microbatch = budget.microbatch(self.tower, batch_size)
-        return self._step(objective, steps.Optimizer("adamw"), trained, frozen, batch_size, microbatch, 1.875e-3)
+        return self._step(objective, steps.Optimizer("adamw"), 1.875e-3, trained, frozen, batch_size)
 
     def pkt_step(self, batch_size: int) -> Work:
         """Of the first task, with all three losses."""
@@ -84,21 +79,15 @@ class Model:
         frozen = Fixed(self.weights, {}, *devices.replicate((prototypes, texts, np.arange(CLASS_STEP) < CLASSES)))
         objective = PktObjective(pkt.PktNetwork(self.tower, self.view, prompt_blocks=2), alpha=0.5, beta=0.5, gamma=0.1)
         trained = {"additions": prompts, "classifier": classifier}
-        microbatch = budget.microbatch(self.tower, batch_size, coupled=True)
-        return self._step(objective, steps.Optimizer("adamw"), trained, frozen, batch_size, microbatch, 2e-4)
+        return self._step(objective, steps.Optimizer("adamw"), 2e-4, trained, frozen, batch_size)
+
+    def _head(self, rng: np.random.Generator) -> Tree:
+        return {"weight": additions.uniform(rng, (CLASSES, self.tower.dim)), "bias": np.zeros(CLASSES, np.float32)}
 
     def _step(
-        self,
-        objective: Any,
-        optimizer: steps.Optimizer,
-        trained: Tree,
-        frozen: Tree,
-        size: int,
-        microbatch: int,
-        rate: float,
+        self, objective: Any, optimizer: steps.Optimizer, rate: float, start: Tree, frozen: Tree, size: int
     ) -> Work:
-        state = devices.replicate(hosts.gather(steps.init(optimizer, trained)))
-        batch = steps.pack(*self.batch(size), size, microbatch)
-        return Work(
-            steps.step, (objective, optimizer), (state, frozen, batch, rate, np.zeros(2, np.uint32)), microbatch
-        )
+        microbatch = budget.microbatch(self.tower, size, coupled=isinstance(objective, PktObjective))
+        state = devices.replicate(hosts.gather(steps.init(optimizer, start)))
+        arguments = state, frozen, steps.pack(*self.batch(size), size, microbatch), rate, np.zeros(2, np.uint32)
+        return Work(steps.step, (objective, optimizer), arguments, microbatch)

@@ -60,12 +60,11 @@ def encoder(
     """Images per second of a ViT-B/16, and how near that is to the machine's matrix-multiply rate."""
     sizes = _counts(batches, "--batches") if batches else []
 
-    from jaxcil.bench.encoder import measure
-    from jaxcil.bench.workloads import Model
+    from jaxcil.bench.vit import Model, measure_encoder
 
     model = Model(image_size, dtype, fused)
     cases = [(model, size, repeats) for size in sizes or [model.batch_size]]
-    _report(measure, cases, ["Batch", "Images/s", "GFLOP/s", "% of ceiling", "Peak MiB"], as_json)
+    _report(measure_encoder, cases, ["Batch", "Images/s", "GFLOP/s", "% of ceiling", "Peak MiB"], as_json)
 
 
 @app.command()
@@ -80,12 +79,10 @@ def pkt(
     """Images per second and peak memory of PriViLege's training step."""
     sizes = _counts(batches, "--batches")
 
-    from jaxcil.bench.pkt import measure
-    from jaxcil.bench.workloads import Model
+    from jaxcil.bench.vit import Model, measure_pkt
 
-    model = Model(image_size, dtype, fused)
-    cases = [(model, size, repeats) for size in sizes]
-    _report(measure, cases, ["Batch", "At once", "Devices", "Images/s", "Peak MiB"], as_json)
+    cases = list(itertools.product([Model(image_size, dtype, fused)], sizes, [repeats]))
+    _report(measure_pkt, cases, ["Batch", "At once", "Devices", "Images/s", "Peak MiB"], as_json)
 
 
 def _report(measure: Callable[..., Any], cases: Sequence[tuple[Any, ...]], headings: list[str], as_json: bool) -> None:

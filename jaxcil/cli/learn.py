@@ -5,15 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from jaxcil.cli.options import (
-    Assignments,
-    Model,
-    SkipUnreadable,
-    Source,
-    Weights,
-    editing,
-    unreadable_policy,
-)
+from jaxcil.cli.options import Assignments, Method, Model, SkipUnreadable, Source, Weights, editing, unreadable_policy
 from jaxcil.errors import UsageError
 
 if TYPE_CHECKING:
@@ -23,12 +15,7 @@ if TYPE_CHECKING:
 def learn(
     path: Model,
     source: Source,
-    method: Annotated[
-        str | None,
-        Option(
-            metavar="NAME", help="For a new model: analytic, vila, privilege or a baseline.", show_default="analytic"
-        ),
-    ] = None,
+    method: Method = None,
     assignments: Assignments = None,
     names: Annotated[
         Path | None, Option(metavar="FILE", exists=True, dir_okay=False, help="Lines of `class: readable name`.")
@@ -61,15 +48,12 @@ def learn(
 
 def _require_same(model: "Classifier", method: str | None, settings: dict[str, Any]) -> None:
     """Repeating a model's own settings is fine, so that one command can both create and extend it."""
-
-    def described(model: "Classifier") -> dict[str, Any]:
-        return {"seed": model.seed} | model.method.model_dump(mode="json")
-
-    current = described(model)
+    current = {"seed": model.seed} | model.method.model_dump(mode="json")
     if method not in (None, model.method.name):
         differences = [f"its method is {model.method.name}"]
     else:
-        wanted = described(type(model)(model.method.name, **current | settings))
+        other = type(model)(model.method.name, **current | settings)
+        wanted = {"seed": other.seed} | other.method.model_dump(mode="json")
         differences = [f"its {key} is {value}" for key, value in current.items() if wanted[key] != value]
     if differences:
         raise UsageError(

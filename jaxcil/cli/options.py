@@ -19,6 +19,9 @@ SOURCES = "Class folders, a label table, a zip or tar file, Parquet files or tfd
 Model = Annotated[str, Argument(metavar="MODEL", help="The model's folder.")]
 Source = Annotated[str, Argument(metavar="SOURCE", help=SOURCES)]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Method = Annotated[
+    str | None, Option(metavar="NAME", help="analytic, vila, privilege or a baseline.", show_default="analytic")
+]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated.")
 ]
@@ -43,9 +46,8 @@ def open_model(path: str | Path, weights: list[str] | None) -> Classifier:
     from jaxcil.model.classifier import Classifier
     from jaxcil.store.model import read_manifest
 
-    return Classifier.load(
-        path, checkpoints=dict(_move(pair, read_manifest(path).checkpoints) for pair in weights or [])
-    )
+    moved = dict(_move(pair, read_manifest(path).checkpoints) for pair in weights or [])
+    return Classifier.load(path, checkpoints=moved)
 
 
 @contextlib.contextmanager

@@ -20,7 +20,6 @@ def predict(
     weights: Weights = None,
 ) -> None:
     """Classify images, one line each. Unreadable ones are reported, and make the exit status 1."""
-
     failed = False
 
     def report(fault: str) -> None:

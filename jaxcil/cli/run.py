@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from jaxcil.cli import terminal
-from jaxcil.cli.options import SOURCES, Assignments
+from jaxcil.cli.options import SOURCES, Assignments, Method
 from jaxcil.cli.report import show
 from jaxcil.errors import UsageError
 
@@ -19,9 +19,7 @@ def run(
         Path | None, typer.Argument(metavar="[CONFIG]", exists=True, dir_okay=False, help="A YAML file.")
     ] = None,
     data: Annotated[str | None, Option(metavar="SOURCE", help=SOURCES)] = None,
-    method: Annotated[
-        str | None, Option(metavar="NAME", help="analytic, vila, privilege or a baseline.", show_default="analytic")
-    ] = None,
+    method: Method = None,
     tasks: Annotated[int | None, Option(metavar="T", help="How many tasks.", show_default="10")] = None,
     base: Annotated[int | None, Option(metavar="B", help="Few-shot: classes in the first task.")] = None,
     ways: Annotated[int | None, Option(metavar="N", help="Few-shot: classes in each later task.")] = None,
@@ -47,9 +45,8 @@ def run(
 
         flags: dict[str, object] = {"data": data, "method": method, "seeds": seeds and seeds.split(",")}
         flags |= {"tasks": tasks, "base": base, "ways": ways, "shots": shots}
-        points = build(
-            config, flags, assignments or [], sweeps or [], [word.strip() for word in (only or "").split(",") if word]
-        )
+        labels = [word.strip() for word in (only or "").split(",") if word]
+        points = build(config, flags, assignments or [], sweeps or [], labels)
         if hosts:
             _join(hosts)
         options = loop.Options(keep, save_every, terminal.progress, terminal.show_task, tensorboard)

@@ -14,7 +14,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from jaxcil.errors import UnreadableError, some
+from jaxcil.errors import UnreadableError, counted, some
 from jaxcil.progress import Advance
 
 if TYPE_CHECKING:
@@ -40,13 +40,14 @@ def say(message: str, style: str | None = None) -> None:
 
 
 def complain(error: Exception, alternative: str = "") -> None:
-    system = isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}."
     if isinstance(error, UnreadableError):
         say(str(error))
-        count = _images(len(error.args))
+        count = counted(len(error.args), "image")
         say(f"Error: {count} cannot be used. Replace or remove what is named above{alternative}.", "red")
+    elif isinstance(error, OSError) and error.filename:
+        say(f"Error: {error.filename}: {error.strerror}.", "red")
     else:
-        say(f"Error: {system or error}", "red")
+        say(f"Error: {error}", "red")
 
 
 def show_notices() -> None:
@@ -81,47 +82,40 @@ def one_line(text: str) -> str:
 
 def show_change(change: "Change", classes: Mapping[str, int]) -> None:
     parts = {
-        "Learned {}.": change.learned and _images(change.learned),
-        "Relabelled {}.": change.relabelled and _images(change.relabelled),
-        "Already knew {}.": change.known and _images(change.known),
-        "Forgot {}.": change.forgotten and _images(change.forgotten),
+        "Learned {}.": change.learned and counted(change.learned, "image"),
+        "Relabelled {}.": change.relabelled and counted(change.relabelled, "image"),
+        "Already knew {}.": change.known and counted(change.known, "image"),
+        "Forgot {}.": change.forgotten and counted(change.forgotten, "image"),
         "{} of them came from earlier calls of learn than the rest.": change.earlier,
         "New classes: {}.": some(change.new_classes),
         "Removed classes: {}.": some(change.removed_classes),
         "Stored the names.": change.renamed,
     }
     print(*(sentence.format(one_line(str(value))) for sentence, value in parts.items() if value))
-    print(f"The model has {_images(sum(classes.values()))} in {len(classes)} class{'es' * (len(classes) > 1)}.")
+    print(f"The model has {counted(sum(classes.values()), 'image')} in {counted(len(classes), 'class')}.")
 
 
 def show_task(run: "Run") -> None:
     columns = {"accuracy": "Accuracy"} | {name: heading.split()[0] for name, heading in _HEADINGS.items()}
-    rows = [
-        [
-            f"{index + 1}/{len(run.tasks)}",
-            str(sum(map(len, run.tasks[: index + 1]))),
-            *(_figure([getattr(run, name)[index]]) for name in columns),
-        ]
-        for index in range(len(run.accuracy))
-    ]
+    rows = []
+    for task in range(len(run.accuracy)):
+        figures = [_figure([getattr(run, name)[task]]) for name in columns]
+        rows.append([f"{task + 1}/{len(run.tasks)}", str(sum(map(len, run.tasks[: task + 1]))), *figures])
     title = f"Seed {run.seed}, after {_clock(run.seconds)}"
     err.print(table(["Task", "Classes", *columns.values()], rows[-10:], title))
 
 
 def show_results(results: "Results", folder: object) -> None:
-    labels = {"base": "Accuracy after the first task", "last": "Last accuracy", "average": "Average accuracy"}
+    labels = {"base": "Accuracy after the first task", "average": "Average accuracy", "last": "Last accuracy"}
     labels |= {name: f"  {heading}" for name, heading in _HEADINGS.items()}
-    order = ["base", "average", "last", *_HEADINGS]
-    rows = [[labels[name], _figure([run.headline[name] for run in results.runs])] for name in order]
+    rows = [[label, _figure([run.headline[name] for run in results.runs])] for name, label in labels.items()]
     rows.append(["Time", _clock(sum(run.seconds for run in results.runs))])
     seeds = f"seed {results.runs[0].seed}" if len(results.runs) == 1 else f"{len(results.runs)} seeds"
     headings = [results.method, seeds]
     if results.published:
         headings.append("Published")
-        rows = [
-            [*row, _figure([getattr(results.published, name, None)])]
-            for row, name in zip(rows, [*order, "time"], strict=True)
-        ]
+        for row, name in zip(rows, [*labels, "time"], strict=True):
+            row.append(_figure([getattr(results.published, name, None)]))
     out.print(table(headings, rows, names=1))
     if folder:
         say(f"The results, the plot and the model are in {folder}.")
@@ -163,10 +157,6 @@ def _figure(values: Sequence[float | None]) -> str:
     if not known:
         return "-"
     return f"{statistics.fmean(known):.2f}" + (f" +- {statistics.stdev(known):.2f}" if len(known) > 1 else "")
-
-
-def _images(count: int) -> str:
-    return "1 image" if count == 1 else f"{count} images"
 
 
 def _clock(seconds: float) -> str:

@@ -4,22 +4,19 @@ import contextlib
 import functools
 import io
 import lzma
-import os
 import posixpath
 import tarfile
-import tempfile
 import threading
-import weakref
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from compression import zstd
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
+from jaxcil.data.spool import Spool
 from jaxcil.data.tree import MAX_DEPTH, File, Folder, is_litter, joined
 from jaxcil.errors import JaxcilError
-from jaxcil.locations import cache_folder
 
 MAX_MEMBERS = 2_000_000
 MAX_UNPACKED = 2**40
@@ -27,8 +24,7 @@ MAX_MEMBER = 2**32  # A member is read into memory whole.
 MAX_RATIO = 200  # Of the unpacked size to the archive's, once that is above SMALL.
 SMALL = 2**28
 
-_ZIP_SUFFIXES = (".zip",)
-_TAR_SUFFIXES = (".tar", ".tgz", ".tar.gz", ".tbz2", ".tar.bz2", ".txz", ".tar.xz", ".tar.zst")
+_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tbz2", ".tar.bz2", ".txz", ".tar.xz", ".tar.zst")
 _DAMAGE = (
     *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, zstd.ZstdError),
     *(EOFError, OSError, ValueError, RuntimeError, OverflowError),
@@ -38,14 +34,14 @@ type _Member = tuple[str, Callable[[int], bytes]]
 
 
 def is_named_archive(name: str) -> bool:
-    return name.lower().endswith(_ZIP_SUFFIXES + _TAR_SUFFIXES)
+    return name.lower().endswith(_SUFFIXES)
 
 
 def open_archive(path: Path) -> Folder:
     """The top folder of a zip or tar file, which may be compressed."""
     try:
         with path.open("rb") as file:
-            is_zip = file.read(2) == b"PK" or path.name.lower().endswith(_ZIP_SUFFIXES)
+            is_zip = file.read(2) == b"PK" or path.suffix.lower() == ".zip"
         return _tree(path, _zip_members(path) if is_zip else _tar_members(path))
     except _DAMAGE as error:
         if isinstance(error, OSError) and error.errno not in (None, 22):  # The disk's fault, not a seek gone astray.
@@ -81,7 +77,13 @@ def _zip_members(path: Path) -> Iterator[_Member]:
 
 
 def _tar_members(path: Path) -> Iterator[_Member]:
-    plain = _Plain(_uncompressed(path))
+    plain = _uncompressed(path)
+
+    def read(member: tarfile.TarInfo | None, size: int) -> bytes:
+        if member is None or not member.isfile():
+            raise OSError(0, "it is no file in the archive, nor a link to one")
+        return plain.read(member.offset_data, _size_to_read(member.size, size))
+
     members: dict[str, tarfile.TarInfo] = {}
     with tarfile.open(fileobj=plain.file, mode="r:") as archive:
         for count, member in enumerate(archive, start=1):
@@ -90,7 +92,7 @@ def _tar_members(path: Path) -> Iterator[_Member]:
                 raise JaxcilError(f"{path} holds sparse files. Unpack it, and give the folder.")
             members[posixpath.normpath(member.name)] = member
         # tarfile takes a cut or garbled header for the end.
-        if os.pread(plain.file.fileno(), tarfile.BLOCKSIZE, archive.offset) != bytes(tarfile.BLOCKSIZE):
+        if plain.read(archive.offset, tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise EOFError("it has no end mark")
     for name, member in members.items():
         target: tarfile.TarInfo | None = member
@@ -98,36 +100,22 @@ def _tar_members(path: Path) -> Iterator[_Member]:
             start = posixpath.dirname(name) if member.issym() else ""
             target = members.get(posixpath.normpath(posixpath.join(start, member.linkname)))
         if not member.isdir():
-            yield name, functools.partial(plain.read, target)
+            yield name, functools.partial(read, target)
 
 
-class _Plain:
-    """An uncompressed tar file, which stays open as long as any of its members is wanted."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self.file = file
-        weakref.finalize(self, file.close)
-
-    def read(self, member: tarfile.TarInfo | None, size: int) -> bytes:
-        if member is None or not member.isfile():
-            raise OSError(0, "it is no file in the archive, nor a link to one")
-        return os.pread(self.file.fileno(), _size_to_read(member.size, size), member.offset_data)
-
-
-def _uncompressed(path: Path) -> IO[bytes]:
+def _uncompressed(path: Path) -> Spool:
     """A compressed tar file can only be read from its start, so it is copied to a nameless file in the cache."""
-    with tarfile.open(path) as archive, contextlib.ExitStack() as stack:
+    with tarfile.open(path) as archive:
         stream: Any = archive.fileobj
         if isinstance(stream, io.BufferedReader):
-            return path.open("rb")
-        copy = stack.enter_context(tempfile.TemporaryFile(dir=cache_folder()))
+            return Spool(path.open("rb"))
+        copy = Spool()
         stream.seek(0)
         while block := stream.read(2**22):
-            _require_within_limits(path, 0, copy.tell() + len(block))
-            copy.write(block)
-        copy.seek(0)
-        stack.pop_all()
-        return copy
+            _require_within_limits(path, 0, copy.file.tell() + len(block))
+            copy.file.write(block)
+    copy.file.seek(0)
+    return copy
 
 
 def _size_to_read(whole: int, wanted: int) -> int:
@@ -161,12 +149,10 @@ def _tree(path: Path, members: Iterable[_Member]) -> Folder:
                 level = level.setdefault((part, True), {})
             level[parts[-1], False] = read
 
+    def entry(path: str, found: Any) -> File | Folder:
+        return Folder(path, functools.partial(scan, path, found)) if isinstance(found, dict) else File(path, found)
+
     def scan(path: str, level: dict[tuple[str, bool], Any]) -> list[File | Folder]:
-        return [
-            Folder(joined(path, name), functools.partial(scan, joined(path, name), entry))
-            if is_folder
-            else File(joined(path, name), entry)
-            for (name, is_folder), entry in sorted(level.items())
-        ]
+        return [entry(joined(path, name), found) for (name, _), found in sorted(level.items())]
 
     return Folder(str(path), functools.partial(scan, str(path), top), is_archive=True)

@@ -1,7 +1,5 @@
 """Decoding that runs ahead of the device, by a bounded distance."""
 
-import collections
-import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,10 +11,6 @@ def ahead[Item, Result](work: Callable[[Item], Result], items: Iterable[Item], d
     """`map(work, items)` in threads, with at most `distance` results waiting. Pillow releases the GIL."""
     pool = ThreadPoolExecutor(_THREADS)
     try:
-        submitted = (pool.submit(work, item) for item in items)
-        waiting = collections.deque(itertools.islice(submitted, distance))
-        while waiting:
-            waiting.extend(itertools.islice(submitted, 1))
-            yield waiting.popleft().result()
+        yield from pool.map(work, items, buffersize=distance)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)

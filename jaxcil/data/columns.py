@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jaxcil.data.labels import ambiguous, label_of, no_such_column, several_labels
+from jaxcil.data.labels import ambiguous, label_column, label_of, several_labels
 from jaxcil.data.matching import Index, Matcher
 from jaxcil.data.names import squeezed
 from jaxcil.data.splits import is_plain_split, split_name
@@ -43,7 +43,7 @@ def open_table(file: File, index: Index) -> Table | None:
     at, start = found
     rows, header = read_grid(file)
     names = header or (rows[start - 1] if start else [str(each + 1) for each in range(max(map(len, rows[:_SAMPLE])))])
-    body = [row for row in rows[start:] if row != names and not _is_comment(row)]
+    body = [row for row in rows[start:] if row != names and not (len(row) == 1 and row[0].startswith("# "))]
     if at >= len(names):
         return None
     if long := next((row for row in body if len(row) > len(names)), None):
@@ -77,9 +77,7 @@ def label_columns(table: Table, chosen: str | None) -> list[str]:
     """The column of classes, or the several that mark a class each."""
     where = table.file.path
     if chosen is not None:
-        if chosen not in table.columns:
-            raise no_such_column(chosen, table.columns, where)
-        return [chosen]
+        return [label_column(table.columns, [], chosen, where)]
     if boxes := [name for name in table.columns if _BOX.fullmatch(squeezed(name))]:
         raise JaxcilError(
             f"{where} is for detection: it has {some(boxes)}. Crop the objects into class folders or, if each image "
@@ -170,10 +168,6 @@ def _data_start(above: list[list[str]], at: int) -> int:
     ]
     customary = [number for number in headers if (name := squeezed(above[number][at])) and _PATH.fullmatch(name)]
     return 1 + (customary or headers or [-1])[-1]
-
-
-def _is_comment(row: list[str]) -> bool:
-    return row[0].startswith("# ") and len(row) == 1
 
 
 def _candidates(table: Table) -> list[str]:

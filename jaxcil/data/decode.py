@@ -18,8 +18,6 @@ MAX_PIXELS = 500_000_000  # The largest cameras give 400 million, by shifting th
 MAX_METADATA = 64 * 2**20  # Bytes of a PNG's text or colour profile, unpacked.
 
 pillow_heif.register_heif_opener()
-# Pillow's own limit, which is one for the whole process, would refuse a 200-megapixel phone's photos.
-Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 # Pillow knows more formats, but these include one (EPS) that starts another program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "HEIF", "AVIF", "PPM", "JPEG2000")
@@ -46,6 +44,11 @@ def decode_picture(image: Image.Image, name: str) -> Image.Image:
         raise UnreadableError(f"{name} has no pixels: it is {image.width} by {image.height}.")
     with _reporting(name):
         return _shown(image, image)
+
+
+def begins_as_image(start: bytes) -> bool:
+    """Say whether a file's first bytes are those of a format that is read."""
+    return any(accept and accept(start[:16]) for name, (_, accept) in Image.OPEN.items() if name in _FORMATS)
 
 
 def open_header(content: bytes, name: str) -> Image.Image:
@@ -102,35 +105,37 @@ def _over_backdrop(picture: Image.Image) -> Image.Image:
     return backdrop
 
 
-class _MetadataLimit:
-    """Raises Pillow's limit on a PNG's metadata while any thread decodes, and then puts it back.
+class _Limits:
+    """Raises Pillow's limits while any thread is inside, and then puts them back, since they hold for the process.
 
-    That limit is one for the whole process, and is 1 MB, which editors' histories and printers' profiles pass.
+    They would refuse a 200-megapixel phone's photos, and the 1 MB of metadata that editors' histories pass.
     """
 
     def __init__(self) -> None:
-        self._lock, self._threads, self._before = threading.Lock(), 0, 0
+        self._lock, self._threads = threading.Lock(), 0
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._threads:
-                self._before, PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_CHUNK, MAX_METADATA
+                self._before = Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK
+                Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+                PngImagePlugin.MAX_TEXT_CHUNK = MAX_METADATA
             self._threads += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._threads -= 1
             if not self._threads:
-                PngImagePlugin.MAX_TEXT_CHUNK = self._before
+                Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK = self._before
 
 
-_METADATA_LIMIT = _MetadataLimit()
+RAISED_LIMITS = _Limits()
 
 
 @contextlib.contextmanager
 def _reporting(name: str) -> Iterator[None]:
     try:
-        with _METADATA_LIMIT:
+        with RAISED_LIMITS:
             yield
     except Image.UnidentifiedImageError:
         raise UnreadableError(f"{name} is not an image in a known format.") from None

@@ -26,7 +26,7 @@ def locate(source: str | os.PathLike[str]) -> File | Folder | None:
     if not os.fspath(source):
         return None
     if path.is_dir():
-        return disk_folder(path)
+        return disk_folder(str(path), str(path.absolute()))
     outer = next((each for each in (path, *path.parents) if each.is_file()), None)
     if outer is None or not kinds.is_archive(disk_file(outer)):
         return disk_file(path) if outer == path else None
@@ -61,9 +61,8 @@ def images_at(source: str | os.PathLike[str]) -> Iterator[File | Example]:
         _log.warning("Left out of %s: %s.", found.path, kinds.tally(others))
 
 
-def read_file(file: File | Path, label: object) -> Example:
+def read_file(file: File, label: object) -> Example:
     """An example for an image file. One that cannot be read says why in its `fault`."""
-    file = disk_file(file) if isinstance(file, Path) else file
     try:
         content = file.read(-1)
     except OSError as error:

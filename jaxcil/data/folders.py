@@ -1,12 +1,11 @@
 """Reading classes and splits from the names of folders. Nothing here opens a file."""
 
 import re
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from jaxcil.data.examples import class_name
 from jaxcil.data.names import squeezed, words
-from jaxcil.data.splits import are_paired, is_plain_split, split_name
+from jaxcil.data.splits import are_paired, is_plain_split, split_kind, split_name
 from jaxcil.data.tree import File, Folder
 from jaxcil.errors import JaxcilError, some
 
@@ -56,15 +55,20 @@ def album_of(folder: Folder, images: set[File]) -> Album:
         elif entry in images:
             album.loose.append(entry)
             album.images.append(entry)
+    album.albums.sort(key=lambda inner: class_name(inner.name))
     return album
 
 
-def folder_labels(root: Album) -> Labelled:
-    """The images of class folders, of splits that hold class folders, or of class folders that hold splits."""
+def folder_labels(root: Album, *, partial: bool = False) -> Labelled:
+    """Label the images of class folders, of splits that hold class folders, or of class folders that hold splits.
+
+    With `partial`, even the training split may lack class folders, since a table labels it.
+    """
     if splits := _splits(root):
-        return {album.name: _split(album, required=len(splits) == 1 or _is_training(album)) for album in splits}
+        required = [] if partial else [each for each in splits if len(splits) == 1 or split_kind(each.name) == "train"]
+        return {album.name: _split(album, required=album in required) for album in splits}
     if len(root.albums) == 1 and (_is_wrapper(root) or _leads_to_splits(root.albums[0])):
-        return folder_labels(root.albums[0])
+        return folder_labels(root.albums[0], partial=partial)
     if any(are_paired(filter(is_plain_split, _names(album))) for album in root.albums):
         return _class_first(root)
     return {"": _classes(root)}
@@ -113,7 +117,7 @@ def _class_first(root: Album) -> Labelled:
     spellings: dict[object, str] = {}
     if whole := [album.path for album in root.albums if _splits_hold_folders(album)]:
         raise JaxcilError(f"{root.path} holds data sets with splits of their own: {some(whole)}. Give one.")
-    for album in _sorted(root.albums):
+    for album in root.albums:
         if album.loose or not all(map(split_name, _names(album))):
             raise JaxcilError(
                 f"Some folders in {root.path} are divided into splits, but not all of {album.path} is. "
@@ -141,7 +145,7 @@ def _classes(root: Album) -> list[tuple[File, str]]:
         raise _no_classes(root)
     if masked := next(filter(_has_masks, root.albums), None):
         raise JaxcilError(f"{masked.path} holds masks beside its images. Move them out, or they would be learned too.")
-    return [(image, album.name) for album in _sorted(root.albums) for image in album.images]
+    return [(image, album.name) for album in root.albums for image in album.images]
 
 
 def _is_wrapper(root: Album) -> bool:
@@ -201,16 +205,8 @@ def _is_classless(name: str) -> bool:
     return bool(_CONTAINER.fullmatch(squeezed(name)) or _UNSORTED.fullmatch(squeezed(name)))
 
 
-def _is_training(album: Album) -> bool:
-    return (parsed := split_name(album.name)) is not None and parsed.kind == "train"
-
-
 def _names(album: Album) -> list[str]:
     return [inner.name for inner in album.albums]
-
-
-def _sorted(albums: Iterable[Album]) -> list[Album]:
-    return sorted(albums, key=lambda album: class_name(album.name))
 
 
 def _no_classes(album: Album) -> NoClassesError:

@@ -15,7 +15,7 @@ from jaxcil.data.files import images_at, locate, read_file
 from jaxcil.data.kinds import is_image
 from jaxcil.data.pictures import from_encoded, from_picture, is_encoded
 from jaxcil.data.sources import open_source
-from jaxcil.data.tree import File, Folder
+from jaxcil.data.tree import File, Folder, disk_file
 from jaxcil.errors import JaxcilError, UsageError
 
 
@@ -90,7 +90,8 @@ def _is_held(images: Iterable[Any]) -> bool:
 def _taken(images: Iterable[Any], *, folders: bool) -> Iterator[tuple[str, Any]]:
     """Each image with a name for it, in a form that another thread can read later."""
     held = _is_held(images)
-    for position, image in enumerate(_expanded(images) if folders else images):
+    expanded = (each for image in images for each in (images_at(image) if folders and _is_path(image) else [image]))
+    for position, image in enumerate(expanded):
         name = f"image {position}"
         if _is_path(image) or isinstance(image, File | Example):
             yield name, image
@@ -100,11 +101,6 @@ def _taken(images: Iterable[Any], *, folders: bool) -> Iterator[tuple[str, Any]]
             yield name, image if held else from_picture(image, name, "", copy=True)
 
 
-def _expanded(images: Iterable[Any]) -> Iterator[Any]:
-    for image in images:
-        yield from images_at(image) if _is_path(image) else [image]
-
-
 def _example(item: tuple[str, Any], label: str = "") -> Example:
     name, image = item
     if isinstance(image, Example):
@@ -112,7 +108,7 @@ def _example(item: tuple[str, Any], label: str = "") -> Example:
     if isinstance(image, File):
         return read_file(image, label)
     if _is_path(image):
-        return read_file(Path(image).expanduser(), label)
+        return read_file(disk_file(Path(image).expanduser()), label)
     return from_picture(image, name, label)
 
 

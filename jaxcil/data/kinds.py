@@ -3,19 +3,15 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from PIL import Image
-
 from jaxcil.data.archives import is_named_archive
-from jaxcil.data.decode import SUFFIXES, open_header
-from jaxcil.data.names import counted
+from jaxcil.data.decode import SUFFIXES, begins_as_image, open_header
 from jaxcil.data.tree import File
-from jaxcil.errors import JaxcilError, UnreadableError, some
+from jaxcil.errors import JaxcilError, UnreadableError, counted, some
 
 LFS_CURE = "is a Git LFS pointer, not the file itself. Run `git lfs pull` in its repository."
 SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
 
 _LFS_START = b"version https://git-lfs"
-_OPENERS = {name for suffix, name in Image.registered_extensions().items() if suffix in SUFFIXES} & Image.OPEN.keys()
 # Most of these are TIFF files inside, of which Pillow would show only a thumbnail or the sensor's mosaic.
 _RAW: tuple[str, ...] = (".3fr", ".arw", ".cr2", ".cr3", ".dcr", ".dng", ".erf", ".fff", ".iiq", ".kdc")
 _RAW += (".mef", ".mos", ".nef", ".nrw", ".orf", ".pef", ".raf", ".raw", ".rw2", ".rwl", ".sr2", ".srf", ".srw", ".x3f")
@@ -49,7 +45,7 @@ def is_image(file: File) -> bool:
     if suffix in _CURES or suffix == ".thm":  # A camera's thumbnail of a video.
         return False
     start = file.start(132)
-    if len(start) < 16 or _signed(start) or not any(_accepts(name, start) for name in _OPENERS):
+    if len(start) < 16 or _signed(start) or not begins_as_image(start):
         return False
     try:
         open_header(file.read(-1), file.path)
@@ -107,8 +103,3 @@ def tally(suffixes: Counter[str]) -> str:
 
 def _signed(start: bytes) -> str | None:
     return next((kind for kind, (at, mark) in _SIGNATURES.items() if start.startswith(mark, at)), None)
-
-
-def _accepts(name: str, start: bytes) -> bool:
-    accept = Image.OPEN[name][1]
-    return accept is not None and bool(accept(start[:16]))

@@ -13,7 +13,8 @@ def label_column(columns: Collection[str], declared: Sequence[str], chosen: str 
     """The `chosen` column, one with a customary name, or else the only one that is `declared` to hold classes."""
     if chosen is not None:
         if chosen not in columns:
-            raise no_such_column(chosen, columns, where)
+            choices = some(list(columns), 20)
+            raise UsageError(f"{where} has no column of labels named {chosen!r}. Choose from: {choices}.")
         return chosen
     for name in ("label", "fine_label", "labels"):
         if name in columns:
@@ -39,10 +40,6 @@ def ambiguous(columns: Collection[str], where: str) -> JaxcilError:
         f"Cannot tell which column of {where} is the class: {some(list(columns), 20)}. "
         f"Name it after the source, as in 'SOURCE#{next(iter(columns))}'."
     )
-
-
-def no_such_column(chosen: str, columns: Collection[str], where: str) -> JaxcilError:
-    return UsageError(f"{where} has no column of labels named {chosen!r}. Choose from: {some(list(columns), 20)}.")
 
 
 def several_labels(column: str, where: str) -> JaxcilError:

@@ -18,10 +18,6 @@ def squeezed(name: str) -> str:
     return "".join(words(name))
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
-
-
 def require_distinct(names: Iterable[str], known: Iterable[str] = ()) -> None:
     """Refuse class names that differ only in case, spacing or Unicode form, from each other or from `known` ones.
 

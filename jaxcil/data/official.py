@@ -62,9 +62,8 @@ def _cifar100(root: Folder) -> Dataset:
 
 def _images(root: Folder, entries: Iterable[tuple[str, str]]) -> Split:
     files = {root.relative(file): file for file in root.walk()}
-    examples = read_files(
-        (files.get(f"images/{path}") or _missing(root, f"images/{path}"), label) for path, label in entries
-    )
+    paths = [(f"images/{path}", label) for path, label in entries]
+    examples = read_files((files.get(path) or _missing(root, path), label) for path, label in paths)
     return numbered(examples, sorted({example.label for example in examples}))
 
 

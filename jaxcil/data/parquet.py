@@ -35,8 +35,7 @@ def holds_images(file: File) -> bool | None:
 def plain_rows(file: File, limit: int | None) -> list[dict[str, Any]]:
     """The rows of a file without images, which may be a label table."""
     with _opened(file) as parquet:
-        rows = (row for batch in parquet.iter_batches(256) for row in batch.to_pylist())
-        return list(itertools.islice(rows, limit))
+        return list(itertools.islice(_rows(parquet), limit))
 
 
 def parquet_splits(root: Folder, files: Sequence[File], column: str | None) -> Readers:
@@ -64,8 +63,8 @@ def read_parquet(files: Sequence[File], column: str | None) -> Rows:
             if label is None:
                 unlabelled += parquet.metadata.num_rows
                 continue
-            for row, (picture, value) in enumerate(_rows(parquet, image, label)):
-                name = f"row {row} of {file.path}"
+            for row, cells in enumerate(_rows(parquet, [image, label])):
+                name, picture, value = f"row {row} of {file.path}", cells[image], cells[label]
                 if not (text := label_of(value)):
                     unlabelled += 1
                     continue
@@ -119,9 +118,8 @@ def _opened(file: File) -> Iterator[pq.ParquetFile]:
         raise JaxcilError(f"{file.path} is not a readable Parquet file ({error}). Fetch it again.") from None
 
 
-def _rows(file: pq.ParquetFile, *columns: str) -> Iterator[tuple[Any, ...]]:
-    for batch in file.iter_batches(64, columns=list(columns)):
-        yield from zip(*(batch[column].to_pylist() for column in columns), strict=True)
+def _rows(file: pq.ParquetFile, columns: list[str] | None = None) -> Iterator[dict[str, Any]]:
+    return (row for batch in file.iter_batches(64, columns=columns) for row in batch.to_pylist())
 
 
 def _image_columns(schema: pa.Schema) -> list[str]:

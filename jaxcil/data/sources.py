@@ -1,6 +1,7 @@
 """Working out what a source is. Where two readings are possible, it is refused."""
 
 import collections
+import contextlib
 import functools
 import logging
 import os
@@ -16,12 +17,12 @@ from jaxcil.data.files import locate, read_files
 from jaxcil.data.folders import Labelled, album_of, folder_labels
 from jaxcil.data.listed import require_agreement, table_labels
 from jaxcil.data.matching import Index
-from jaxcil.data.names import counted, require_distinct
+from jaxcil.data.names import require_distinct
 from jaxcil.data.official import read_official
 from jaxcil.data.splits import Readers, Rows, SplitName, choose, split_name
 from jaxcil.data.tfds import tfds_splits
 from jaxcil.data.tree import File, Folder
-from jaxcil.errors import JaxcilError, UsageError, some
+from jaxcil.errors import JaxcilError, UsageError, counted, some
 
 _SOURCES = "Give class folders, a label table, a zip or tar file of those, Parquet files, or tfds:NAME."
 _ANNOTATIONS = re.compile("label|annotation|ground.?truth", re.IGNORECASE)
@@ -96,8 +97,9 @@ def _of_folder(root: Folder, column: str | None) -> _Layout:
     others: list[File] = []
     for file in root.walk():
         (images if kinds.is_image(file) else others).append(file)
+    album = album_of(root, set(images))
     try:
-        folders, doubt = folder_labels(album_of(root, set(images))), None
+        folders, doubt = folder_labels(album), None
     except JaxcilError as error:
         folders, doubt = {}, error
     classes = {class_name(label) for group in folders.values() for _, label in group if label}
@@ -116,17 +118,17 @@ def _of_folder(root: Folder, column: str | None) -> _Layout:
     labelled, name = folders, "class folders"
     if found:
         listed = table_labels(root, found, column, images)
-        if has_classes and column is None:
+        if column is not None:
+            folders = {}  # They may sort the images in another way than that column.
+        elif has_classes:
             require_agreement(folders, listed, found)
-        if (
-            not has_classes
-            or column is not None
-            or _labelled_splits(listed).keys() - {None, *_labelled_splits(folders)}
-        ):
+        elif doubt:
+            with contextlib.suppress(JaxcilError):
+                folders = folder_labels(album, partial=True)
+        if not (has_classes and folders) or _labelled_splits(listed).keys() - {None, *_labelled_splits(folders)}:
+            labelled = _completed(listed, folders) if has_classes or doubt else listed
             name = some([root.relative(table.file) for table in found], 3)
-            labelled = listed
-            if has_classes and column is None:
-                name, labelled = f"class folders and {name}", _completed(listed, folders)
+            name = name if labelled == listed else f"class folders and {name}"
     elif doubt:
         unread = [file.path for file in others if file.suffix in tables.SUFFIXES]
         hint = kinds.advice(others) or (f"No column of {some(unread, 3)} names these images." if unread else "")

@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from jaxcil.data.examples import Dataset, Split
-from jaxcil.data.names import counted, words
-from jaxcil.errors import JaxcilError, some
+from jaxcil.data.names import words
+from jaxcil.errors import JaxcilError, counted, some
 
 _KINDS = dict.fromkeys(("train", "training", "trainval"), "train") | dict.fromkeys(("test", "testing"), "test")
 _KINDS |= dict.fromkeys(("val", "valid", "validation", "validate", "dev", "eval", "evaluation"), "validation")
@@ -27,12 +27,6 @@ class Rows(NamedTuple):
 
 
 type Readers = Mapping[str, Callable[[], Rows]]  # By the split's name, which is empty if the source gives none.
-
-
-class Chosen(NamedTuple):
-    dataset: Dataset
-    description: str
-    left_out: list[str]
 
 
 @functools.lru_cache(4096)
@@ -60,10 +54,11 @@ def are_paired(names: Iterable[str]) -> bool:
     return any(each.kind != "train" and SplitName("train", each.family) in parsed for each in parsed)
 
 
-def choose(readers: Readers, where: object) -> Chosen:
+def choose(readers: Readers, where: object) -> tuple[Dataset, str, list[str]]:
     """Train on the training split, and test on the test split of its family, or else on the validation split.
 
     If there are other splits but none of these has labels, the test split is empty: the training split never stands in.
+    With the data set come words for what it holds, and for each thing that was left out.
     """
     name = _training(readers, where)
     train = readers[name]()
@@ -72,7 +67,7 @@ def choose(readers: Readers, where: object) -> Chosen:
     description = f"{counted(len(train.split.examples), 'image')} of {counted(len(train.split.classes), 'class')}"
     description += f" in {name}" if name else ""
     unlabelled, unread = {name: train.unlabelled}, [each for each in readers if each != name]
-    test = Split([], []) if any(_kind(each) in ("test", "validation") for each in unread) else None
+    test = Split([], []) if any(split_kind(each) in ("test", "validation") for each in unread) else None
     family = parsed.family if (parsed := split_name(name)) else ""
     for wanted in (SplitName(kind, each) for each in (family, "") for kind in ("test", "validation")):
         if other := _only([each for each in unread if split_name(each) == wanted], wanted.kind, where):
@@ -90,11 +85,11 @@ def choose(readers: Readers, where: object) -> Chosen:
     ]
     if unread:
         left_out.append(f"the split{'s' * (len(unread) > 1)} {some([each or 'without a name' for each in unread])}")
-    return Chosen(Dataset(train.split, test), description, left_out)
+    return Dataset(train.split, test), description, left_out
 
 
 def _training(names: Collection[str], where: object) -> str:
-    trains = [name for name in names if _kind(name) == "train"]
+    trains = [name for name in names if split_kind(name) == "train"]
     if name := _only(list(filter(is_plain_split, trains)) or trains, "training", where):
         return name
     if "" in names or len(names) == 1:
@@ -102,7 +97,7 @@ def _training(names: Collection[str], where: object) -> str:
     raise JaxcilError(f"{where} has no train split, only {some(sorted(names))}. Give one of them.")
 
 
-def _kind(name: str) -> str | None:
+def split_kind(name: str) -> str | None:
     return parsed.kind if (parsed := split_name(name)) else None
 
 

@@ -1,30 +1,28 @@
 """Random access to images that their container only yields in sequence."""
 
 import functools
+import os
 import tempfile
-import threading
 import weakref
+from typing import IO
 
 from jaxcil.data.examples import Example, encoded
 from jaxcil.locations import cache_folder
 
 
 class Spool:
-    """Image files, still compressed, in one nameless file that goes away with the last of its examples."""
+    """Image files, still compressed, in one file that stays open as long as any of them is wanted."""
 
-    def __init__(self) -> None:
-        # Not the system's temporary folder, which is often held in memory.
-        self._file = tempfile.TemporaryFile(dir=cache_folder())  # noqa: SIM115
-        self._lock = threading.Lock()
-        weakref.finalize(self, self._file.close)
+    def __init__(self, file: IO[bytes] | None = None) -> None:
+        # By default it is nameless, and not in the system's temporary folder, which is often held in memory.
+        self.file = file or tempfile.TemporaryFile(dir=cache_folder())  # noqa: SIM115
+        weakref.finalize(self, self.file.close)
 
     def add(self, name: str, label: object, content: bytes) -> Example:
-        with self._lock:
-            offset = self._file.seek(0, 2)
-            self._file.write(content)
-        return encoded(name, label, content, functools.partial(self._read, offset, len(content)))
+        offset = self.file.tell()
+        self.file.write(content)
+        self.file.flush()
+        return encoded(name, label, content, functools.partial(self.read, offset, len(content)))
 
-    def _read(self, offset: int, length: int) -> bytes:
-        with self._lock:
-            self._file.seek(offset)
-            return self._file.read(length)
+    def read(self, offset: int, length: int) -> bytes:
+        return os.pread(self.file.fileno(), length, offset)

@@ -5,7 +5,7 @@ import io
 import itertools
 import json
 import statistics
-from typing import Any, NamedTuple
+from typing import Any
 
 from jaxcil.data.kinds import content_of
 from jaxcil.data.tree import File
@@ -16,10 +16,8 @@ MAX_BYTES = 2**30
 MAX_COLUMNS = 25_000
 UNDECODED = "\N{REPLACEMENT CHARACTER}"
 
-
-class Grid(NamedTuple):
-    rows: list[list[str]]  # Cells are stripped, and empty rows and ends of rows dropped.
-    header: list[str] | None = None  # Unless it is somewhere among the rows, or missing.
+# The rows, whose cells are stripped and whose empty ends are dropped; and the header, unless it may be among them.
+type Grid = tuple[list[list[str]], list[str] | None]
 
 
 def read_grid(file: File, limit: int | None = None) -> Grid:
@@ -42,9 +40,8 @@ def read_grid(file: File, limit: int | None = None) -> Grid:
         rows = list(map(_trimmed, itertools.islice(reader, limit)))
     except csv.Error as error:
         raise JaxcilError(f"Line {reader.line_num} of {file.path} is not CSV ({error}). Check its quotes.") from None
-    if any(len(row) > MAX_COLUMNS for row in rows):
-        raise _too_wide(file)
-    return Grid(list(filter(None, rows)))
+    _require_narrow(file, max(map(len, rows), default=0))
+    return list(filter(None, rows)), None
 
 
 def _trimmed(row: list[str]) -> list[str]:
@@ -54,8 +51,9 @@ def _trimmed(row: list[str]) -> list[str]:
     return cells
 
 
-def _too_wide(file: File) -> JaxcilError:
-    return JaxcilError(f"{file.path} has more than {MAX_COLUMNS:,} columns. Keep only its paths and labels.")
+def _require_narrow(file: File, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise JaxcilError(f"{file.path} has more than {MAX_COLUMNS:,} columns. Keep only its paths and labels.")
 
 
 def _reader(text: str, delimiter: str, *, strict: bool = False) -> Any:
@@ -81,7 +79,6 @@ def _record(line: str, number: int, file: File) -> dict[str, Any]:
 
 def _from_records(records: list[dict[str, Any]], file: File) -> Grid:
     header = list(dict.fromkeys(key for record in records for key in record))
-    if len(header) > MAX_COLUMNS:
-        raise _too_wide(file)
+    _require_narrow(file, len(header))
     rows = [["" if (cell := record.get(key)) is None else str(cell).strip() for key in header] for record in records]
-    return Grid(list(filter(any, rows)), header)
+    return list(filter(any, rows)), header

@@ -4,6 +4,7 @@ The records are read directly, because tfds reads TFRecord only through TensorFl
 GPU's memory. TensorFlow is imported only to prepare a data set that is not there yet.
 """
 
+import contextlib
 import functools
 import struct
 from collections.abc import Iterator
@@ -90,7 +91,5 @@ def _tfrecords(path: Any) -> Iterator[bytes]:
 def _array_records(path: Any) -> Iterator[bytes]:
     from array_record.python.array_record_module import ArrayRecordReader
 
-    reader = ArrayRecordReader(str(path))
-    for _ in range(reader.num_records()):
-        yield reader.read()
-    reader.close()
+    with contextlib.closing(ArrayRecordReader(str(path))) as reader:
+        yield from (reader.read() for _ in range(reader.num_records()))

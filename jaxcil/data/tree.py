@@ -31,8 +31,7 @@ class File:
     @property
     def suffix(self) -> str:
         """In lower case, with its dot."""
-        stem, dot, suffix = self.name.rpartition(".")
-        return dot + suffix.lower() if stem else ""
+        return self.name.removeprefix(self.stem).lower()
 
     @property
     def stem(self) -> str:
@@ -92,17 +91,9 @@ def joined(folder: str, name: str) -> str:
     return name if folder == "." else f"{folder.rstrip('/')}/{name}"
 
 
-def disk_file(path: Path) -> File:
-    return _file(str(path), str(path.absolute()))
-
-
-def disk_folder(path: Path) -> Folder:
-    """Links are followed, except in circles."""
-    return _folder(str(path), str(path.absolute()), ())
-
-
-def _file(path: str, absolute: str) -> File:
-    return File(path, functools.partial(_read, absolute), absolute)
+def disk_file(path: Path | str, absolute: str | None = None) -> File:
+    absolute = absolute or str(Path(path).absolute())
+    return File(str(path), functools.partial(_read, absolute), absolute)
 
 
 def _read(path: str, size: int) -> bytes:
@@ -110,7 +101,9 @@ def _read(path: str, size: int) -> bytes:
         return file.read(size)
 
 
-def _folder(path: str, absolute: str, above: tuple[tuple[int, int], ...]) -> Folder:
+def disk_folder(path: str, absolute: str, above: tuple[tuple[int, int], ...] = ()) -> Folder:
+    """Open a folder on disk. Links are followed, except in circles, back to a folder `above` it."""
+
     def scan() -> list[File | Folder]:
         status = Path(absolute).stat()
         if (identity := (status.st_dev, status.st_ino)) in above:
@@ -123,9 +116,9 @@ def _folder(path: str, absolute: str, above: tuple[tuple[int, int], ...]) -> Fol
                 continue
             # A broken link is kept, to be reported. A pipe or a device is not, since reading it might never end.
             if (entry.is_symlink() and not os.path.exists(entry)) or entry.is_file():  # noqa: PTH110
-                entries.append(_file(joined(path, entry.name), entry.path))
+                entries.append(disk_file(joined(path, entry.name), entry.path))
             elif entry.is_dir():
-                entries.append(_folder(joined(path, entry.name), entry.path, (*above, identity)))
+                entries.append(disk_folder(joined(path, entry.name), entry.path, (*above, identity)))
         return entries
 
     return Folder(path, scan)

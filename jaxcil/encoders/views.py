@@ -9,6 +9,8 @@ import numpy as np
 from jaxtyping import Array, Float, UInt8
 from PIL import Image
 
+from jaxcil.data.decode import RAISED_LIMITS
+
 Pixels = UInt8[np.ndarray, "side side 3"]
 Box = tuple[int, int, int, int]  # Left, top, right and bottom.
 Resize = Literal["checkpoint", "squash", "crop"]
@@ -116,7 +118,8 @@ class View:
 
 
 def _crop(image: Image.Image, box: Box) -> Image.Image:
-    return image if box == (0, 0, *image.size) else image.crop(box)
+    with RAISED_LIMITS:  # Pillow checks the size of a crop too.
+        return image if box == (0, 0, *image.size) else image.crop(box)
 
 
 def _random_box(width: int, height: int, min_area: float, rng: np.random.Generator) -> Box:

@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
+
 from jaxcil import yaml_text
 from jaxcil.data import Dataset, open_source
 from jaxcil.data.examples import Split, numbered
@@ -46,9 +48,7 @@ class Benchmark:
 
     def is_papers(self, train: int, test: int) -> bool:
         """The papers do not state every count, so these are matched to 1 %."""
-        return all(
-            abs(found - wanted) <= wanted / 100 for found, wanted in zip((train, test), self.images, strict=True)
-        )
+        return np.allclose((train, test), self.images, rtol=0.01, atol=0)
 
     def locate(self) -> str:
         """The paper's own files if they are there, or else the copy that tensorflow-datasets can fetch."""

@@ -1,5 +1,6 @@
-"""Opening what an experiment names: its images, and its classes' names."""
+"""Opening what an experiment names: its images, its classes' names, and the published figures."""
 
+import csv
 from pathlib import Path
 from typing import NamedTuple
 
@@ -7,8 +8,9 @@ from jaxcil import yaml_text
 from jaxcil.data import Dataset, open_source
 from jaxcil.data.examples import class_name
 from jaxcil.errors import UsageError, some
-from jaxcil.experiments.benchmarks import BENCHMARKS
+from jaxcil.experiments.benchmarks import BENCHMARKS, TABLES
 from jaxcil.experiments.config import Experiment
+from jaxcil.experiments.results import Published
 
 
 class Inputs(NamedTuple):
@@ -33,3 +35,12 @@ def class_names(experiment: Experiment, classes: list[str]) -> dict[str, str]:
     else:
         names = BENCHMARKS[experiment.benchmark].names(classes) if experiment.benchmark else {}
     return {name: names[name] for name in classes if names.get(name, name) != name}
+
+
+def published_figures(experiment: Experiment) -> Published | None:
+    """Find the row of the papers' tables that an experiment reproduces."""
+    wanted = [experiment.published, experiment.benchmark, str(experiment.protocol["tasks"] or "")]
+    for row in csv.DictReader((TABLES / "published.csv").read_text("utf-8").splitlines()):
+        if [row["row"], row["benchmark"], row["tasks"]] == wanted:
+            return Published.model_validate({key: value for key, value in row.items() if value})
+    return None

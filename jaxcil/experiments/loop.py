@@ -12,11 +12,11 @@ import numpy as np
 
 from jaxcil import devices, hosts
 from jaxcil.data.screening import require_openable
-from jaxcil.experiments import cost, directory, metrics, plots, published
+from jaxcil.experiments import cost, directory, metrics, plots
 from jaxcil.experiments.benchmarks import BENCHMARKS
 from jaxcil.experiments.config import Experiment
-from jaxcil.experiments.inputs import Inputs, class_names, open_inputs
-from jaxcil.experiments.results import Results, Run, SplitRecord, versions
+from jaxcil.experiments.inputs import Inputs, class_names, open_inputs, published_figures
+from jaxcil.experiments.results import FIGURES, Results, Run, SplitRecord, versions
 from jaxcil.experiments.tasks import Partition, Task, fingerprint, image_fingerprint, make_tasks, partition
 from jaxcil.methods import Context
 from jaxcil.methods.base import Workload
@@ -125,7 +125,7 @@ def _log_to_tensorboard(record: Run, folder: Path) -> None:
     from tensorboardX import SummaryWriter
 
     with SummaryWriter(str(folder), filename_suffix=f".task-{len(record.accuracy)}") as events:
-        for name in ("accuracy", "top5", "base_classes", "new_classes", "harmonic_mean", "forgetting"):
+        for name in FIGURES:
             if (value := getattr(record, name)[-1]) is not None:
                 events.add_scalar(name, value, len(record.accuracy))
         for phase, means in record.losses.items():
@@ -186,5 +186,5 @@ def _describe(
             for seed, tasks in zip(experiment.seeds, streams, strict=True)
         ],
         split=split,
-        published=published.look_up(experiment) if split.kind == "paper" else None,
+        published=published_figures(experiment) if split.kind == "paper" else None,
     )

@@ -35,10 +35,6 @@ def forgetting(matrix: Sequence[Sequence[float] | None]) -> float | None:
     return float(np.mean(drops)) if drops else 0.0
 
 
-def harmonic_mean(base: float, new: float) -> float:
-    return 2 * base * new / (base + new) if base + new else 0.0
-
-
 def mean(values: Sequence[float | None]) -> float | None:
     """None unless every value was measured."""
     known = [value for value in values if value is not None]

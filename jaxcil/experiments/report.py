@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxcil.errors import JaxcilError, UsageError
-from jaxcil.experiments.results import Results, Run
+from jaxcil.experiments.results import Results
 from jaxcil.store import remote
 
 FIGURES = {"base": "Base", "last": "Last", "average": "Average", "new_classes": "New", "forgetting": "Forgetting"}
@@ -64,7 +64,7 @@ def read(places: Sequence[str]) -> dict[str, Results]:
     """The results in or under each place, by the part of their folder's path that tells them apart."""
     found: dict[str, Results] = {}
     for place in places:
-        if not (files := remote.find(place, "results.json") if remote.is_remote(place) else _find(Path(place))):
+        if not (files := remote.find(place, "results.json")):
             raise UsageError(f"{place} holds no results.json. Give the --out folder of a run or a sweep.")
         found |= {str(file).removesuffix("/results.json"): Results.read(file) for file in files}
     paths = [folder.split("/") for folder in found]
@@ -79,22 +79,16 @@ def tables(found: dict[str, Results]) -> list[Table]:
     for label, results in found.items():
         if not (runs := [run for run in results.runs if run.finished]):
             continue
-        rows = groups.setdefault(_split(results), [])
-        for at, row in enumerate(rows):
-            if _method(row.results) == _method(results) and not _seeds(row.results.runs) & _seeds(runs):
-                rows[at] = Row(
-                    f"{row.label}, {label}", row.results.model_copy(update={"runs": row.results.runs + runs})
-                )
+        rows, seeds = groups.setdefault(_split(results), []), {run.seed for run in runs}
+        for at, (earlier, merged) in enumerate(rows):
+            if _method(merged) == _method(results) and seeds.isdisjoint(run.seed for run in merged.runs):
+                rows[at] = Row(f"{earlier}, {label}", merged.model_copy(update={"runs": merged.runs + runs}))
                 break
         else:
             rows.append(Row(label, results.model_copy(update={"runs": runs})))
     if not groups:
         raise JaxcilError("None of these runs has finished a seed yet. Let them run on.")
     return [Table(_title(rows[0].results), rows) for rows in groups.values()]
-
-
-def _find(folder: Path) -> list[Path]:
-    return sorted(folder.expanduser().resolve().rglob("results.json"))
 
 
 def _split(results: Results) -> str:
@@ -104,10 +98,6 @@ def _split(results: Results) -> str:
 
 def _method(results: Results) -> object:
     return results.method, results.settings, results.names, results.checkpoints, results.protocol["evaluate"]
-
-
-def _seeds(runs: Sequence[Run]) -> set[int]:
-    return {run.seed for run in runs}
 
 
 def _title(results: Results) -> str:

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import platform
+import statistics
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -16,9 +17,9 @@ from jaxcil.store.origins import Origin
 
 FORMAT = 2
 HEADLINE = ("base", "last", "average", "base_classes", "new_classes", "harmonic_mean", "top5", "forgetting")
+FIGURES = ("accuracy", *HEADLINE[3:])  # Those that are measured after each task.
 _LISTED_DIFFERENCES = 10
 _LIBRARIES = ("jaxcil", "jax", "jaxlib", "flax", "optax", "numpy", "pillow", "transformers")
-_PER_TASK = ("accuracy", "top5", "base_classes", "new_classes", "harmonic_mean", "forgetting", "matrix")
 _PROTOCOL = {"benchmark", "tasks", "base", "ways", "shots", "evaluate"}  # The keys that reports read.
 
 # A file's name need not be UTF-8, but JSON must.
@@ -50,7 +51,7 @@ class Run(BaseModel):
 
     @pydantic.model_validator(mode="after")
     def _in_step(self) -> Self:
-        lengths = {len(getattr(self, name)) for name in _PER_TASK}
+        lengths = {len(getattr(self, name)) for name in (*FIGURES, "matrix")}
         ragged = any(row is not None and len(row) != task for task, row in enumerate(self.matrix, start=1))
         if ragged or len(lengths) > 1 or max(lengths) > len(self.tasks):
             raise ValueError("its figures do not fit its tasks")
@@ -63,7 +64,7 @@ class Run(BaseModel):
     @property
     def headline(self) -> dict[str, float | None]:
         """The figures of a finished run. All but `base` and `average` are taken after the last task."""
-        ends = {name: getattr(self, name)[-1] for name in HEADLINE[3:]}
+        ends = {name: getattr(self, name)[-1] for name in FIGURES[1:]}
         return {"base": self.accuracy[0], "last": self.accuracy[-1], "average": metrics.mean(self.accuracy), **ends}
 
     def record(self, measurement: metrics.Measurement | None) -> None:
@@ -73,7 +74,7 @@ class Run(BaseModel):
         self.matrix.append(row)
         self.base_classes.append(row[0] if row else None)
         self.new_classes.append(new)
-        self.harmonic_mean.append(metrics.harmonic_mean(row[0], new) if row and new is not None else None)
+        self.harmonic_mean.append(statistics.harmonic_mean([row[0], new]) if row and new is not None else None)
         self.forgetting.append(metrics.forgetting(self.matrix))
 
 

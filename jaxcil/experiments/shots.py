@@ -30,15 +30,10 @@ def listed(lists: str, task: int, source: Sequence[Example], classes: Sequence[s
             by_name[class_name(PurePath(example.name).stem)].append(example)
 
     def find(entry: str) -> Example:
-        if entry.isdecimal():
-            found = list(source[int(entry) : int(entry) + 1])
-        else:
-            path = PureWindowsPath(class_name(entry))  # This kind takes both slashes.
-            found = by_name[path.stem]
-            if len(found) > 1 and path.parent.name:
-                found = [
-                    example for example in found if class_name(PurePath(example.name).parent.name) == path.parent.name
-                ]
+        path = PureWindowsPath(class_name(entry))  # This kind takes both slashes.
+        found = source[int(entry) : int(entry) + 1] if entry.isdecimal() else by_name[path.stem]
+        if len(found) > 1 and path.parent.name:
+            found = [each for each in found if class_name(PurePath(each.name).parent.name) == path.parent.name]
         if len(found) != 1:
             raise JaxcilError(
                 f"{entry!r}, listed for task {task} in {lists}, matches {len(found)} training images of "

@@ -46,7 +46,8 @@ def build(
         for (name, axis), label in zip(axes.items(), chosen, strict=True):
             (overrides if name in varied else point).update(axis[label])
         if row := point.get("published"):
-            point["published"] = " ".join(_label_of(word, axes, chosen) for word in str(row).split())
+            own = {f"${name}": label for name, label in zip(axes, chosen, strict=True)}  # $AXIS is the run's label.
+            point["published"] = " ".join(own.get(word, word) for word in str(row).split())
         points["/".join(chosen)] = _experiment(point, overrides)
     if "data" in given and len(benchmarks := {point.benchmark for point in points.values()}) > 1:
         raise UsageError(f"--data cannot serve {some(sorted(map(str, benchmarks)))} at once. Choose one with --only.")
@@ -83,11 +84,6 @@ def _experiment(values: Values, overrides: Values) -> Experiment:
             f"There is no setting {unknown[0]!r}. {suggest(unknown[0], {*fields, *Experiment.model_fields})}"
         )
     return Experiment.parse(own | {"settings": settings})
-
-
-def _label_of(word: str, axes: Mapping[str, Axis], chosen: Sequence[str]) -> str:
-    """In `published`, $AXIS stands for the run's label on that axis."""
-    return dict(zip(axes, chosen, strict=True)).get(word[1:], word) if word.startswith("$") else word
 
 
 def _read(file: Path, children: tuple[Path, ...] = ()) -> tuple[Values, dict[str, Axis]]:

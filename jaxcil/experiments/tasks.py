@@ -34,8 +34,7 @@ class Partition(NamedTuple):
 
 def partition(dataset: Dataset, experiment: Experiment) -> Partition:
     train = _by_class(dataset.train.examples, dataset.train.classes)
-    own_split = dataset.test is None or not dataset.test.examples
-    if dataset.test is None or own_split:
+    if dataset.test is None or not dataset.test.examples:
         if experiment.shot_lists:
             raise UsageError("Shot lists need the data set's own test split. Give the folder that holds both splits.")
         train, test = _hold_out(train)
@@ -47,7 +46,7 @@ def partition(dataset: Dataset, experiment: Experiment) -> Partition:
         {name: examples[: experiment.train_per_class] for name, examples in train.items()},
         {name: examples[: experiment.test_per_class] for name, examples in test.items()},
         dataset.train.examples,
-        own_split,
+        own_split=not (dataset.test and dataset.test.examples),
     )
 
 
@@ -86,8 +85,7 @@ def fingerprint(streams: Sequence[Sequence[Task]]) -> str:
 
 def image_fingerprint(images: Partition) -> str:
     """The same for the images and their classes alone, whatever a seed makes of them."""
-    sides = [[Task([], train, images.test[name])] for name, train in images.train.items()]
-    return fingerprint(sides)
+    return fingerprint([[Task([], train, images.test[name])] for name, train in images.train.items()])
 
 
 def _slices(classes: int, experiment: Experiment) -> list[np.ndarray]:

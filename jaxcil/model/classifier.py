@@ -19,14 +19,15 @@ from jaxcil.data.screening import OnUnreadable, screened
 from jaxcil.encoders.checkpoints import Checkpoints
 from jaxcil.errors import JaxcilError, UnreadableError, UsageError, some, suggest
 from jaxcil.methods.base import Workload
-from jaxcil.methods.context import Context
+from jaxcil.methods.context import TEXTS, Context
 from jaxcil.methods.predictor import Predictor
 from jaxcil.model import concurrency, editing, identity, saving
 from jaxcil.model.learner import Learner
 from jaxcil.model.outcomes import Candidate, Change, Evaluation, Prediction
-from jaxcil.model.retired import is_retired
 from jaxcil.progress import Progress, silent
 from jaxcil.settings import Seed, Settings
+from jaxcil.store import features
+from jaxcil.store import model as stored
 from jaxcil.store.features import FeatureCache
 
 Source = str | os.PathLike[str]
@@ -56,8 +57,8 @@ class Classifier:
         self.checkpoints = Checkpoints()
         self.change = Change()
         self._learner = Learner(methods.create(method, settings))
-        self._unread: saving.Loaded | None = None  # What only learning needs stays on disk until then.
-        self._history = saving.History()
+        self._unread: stored.Saved | None = None  # What only learning needs stays on disk until then.
+        self._revisions: list[str] = []  # What it has been saved as, oldest first. Saving may replace any of them.
         self._changing, self._reading = concurrency.Lock(), concurrency.Lock()
 
     @property
@@ -67,7 +68,7 @@ class Classifier:
     @property
     def classes(self) -> dict[str, int]:
         """Name to image count, in the order of the score columns."""
-        return _active_classes(self._learner)
+        return self._learner.active_classes
 
     @property
     def tasks(self) -> int:
@@ -115,7 +116,7 @@ class Classifier:
     ) -> Self:
         """Erase images from the model and the feature cache. A class with no images left is gone, with its name."""
         with self._changing:
-            before, base = _learned(self._whole()), self._context(FeatureCache(writes=False))
+            before, base = _learned(self._whole()), self.context(FeatureCache(writes=False))
             self._become(*editing.forget(before, given.to_forget(images, labels), base, on_unreadable))
         return self
 
@@ -125,7 +126,9 @@ class Classifier:
             before, retired = _learned(self._whole()), sorted({class_name(name) for name in classes})
             if unknown := [name for name in retired if name not in self.classes]:
                 raise UsageError(f"The model has no class {unknown[0]!r}. {suggest(unknown[0], self.classes)}")
-            self._become(editing.retire(before, retired), Change())
+            after = before.retire(retired)
+            features.erase([TEXTS])
+            self._become(after, Change())
         return self
 
     def predict(self, images: Images, top: int = 5, *, on_unreadable: OnUnreadable | None = None) -> list[Prediction]:
@@ -163,7 +166,7 @@ class Classifier:
     ) -> Evaluation:
         """Score a source's test split (all of it, if it has no splits), or images with their labels."""
         learner, base = _learned(self._with_ledger()), self.context()
-        classes, known = _active_classes(learner), learner.ledger.rows_by_digest()
+        classes, known = learner.active_classes, learner.ledger.rows_by_digest()
         examples = given.labelled(images, labels, test=True)
         require_distinct(dict.fromkeys(example.label for example in examples), classes)
         unknown = dict(collections.Counter(example.label for example in examples if example.label not in classes))
@@ -174,7 +177,7 @@ class Classifier:
                 raise JaxcilError(f"There are no readable images of the model's classes{others}.")
             observer, encode = identity.Observer(), functools.partial(learner.features, base=base)
             predictions = _predict(learner, observer.watching(examples), 1, base)
-            identified = identity.identify(learner.ledger, examples, base, encode, observer).examples
+            identified, _ = identity.identify(learner.ledger, examples, base, encode, observer)
             learned = sum(example.digest in known for example in identified)
             return Evaluation.of([example.label for example in examples], predictions, unknown, learned)
 
@@ -190,17 +193,19 @@ class Classifier:
     def saver(self, path: Source, *, keep: int = 1, overwrite: bool = False) -> Callable[[], None]:
         """Copy the model as it is now, and return the rest of `save`, which may run on another thread."""
         with self._changing:
-            learner = _learned(self._whole())
-            return self._history.saver(path, learner, self.seed, self.checkpoints, keep=keep, overwrite=overwrite)
+            parts = _learned(self._whole()), self.seed, self.checkpoints, self._revisions
+            return saving.saver(path, *parts, keep=keep, overwrite=overwrite)
 
     @classmethod
     def load(cls, path: Source, *, checkpoints: Mapping[str, str] | None = None) -> Self:
         """Open a saved model. `checkpoints` maps the names it recorded to where those weights are now."""
         concurrency.require_unforked()
-        loaded = saving.load(path, checkpoints)
-        model = cls(loaded.learner.method.name, seed=loaded.seed, **loaded.learner.method.model_dump())
-        model._learner, model._unread = loaded.learner, loaded
-        model.checkpoints, model._history = loaded.checkpoints, loaded.history
+        saved = stored.load(path)
+        manifest, learner = saved.manifest, saving.learner_of(saved, whole=False)
+        model = cls(learner.method.name, seed=manifest.seed, **learner.method.model_dump())
+        model._learner, model._unread, model._revisions = learner, saved, [*manifest.ancestors, manifest.revision]
+        origins = {name: origin.beside(saved.folder) for name, origin in manifest.origins.items()}
+        model.checkpoints = Checkpoints(manifest.checkpoints, checkpoints, origins)
         return model
 
     def check(self, workload: Workload) -> None:
@@ -209,13 +214,10 @@ class Classifier:
         copy = devices.Need("the model that answers meanwhile", held, "start a model with a lower `width`")
         devices.require_memory([*self.method.prepare(workload, self.context()), *([copy] if held else [])])
 
-    def context(self) -> Context:
+    def context(self, cache: FeatureCache | None = None) -> Context:
         """Surroundings for one job. The features that it computes stay in memory as long as it does."""
-        return self._context(FeatureCache())
-
-    def _context(self, cache: FeatureCache) -> Context:
         concurrency.require_unforked()
-        return Context(self.checkpoints, cache, self.seed, progress=self.progress)
+        return Context(self.checkpoints, cache or FeatureCache(), self.seed, progress=self.progress)
 
     def _stream(
         self, current: Callable[[], Learner], images: Images, top: int, on_unreadable: OnUnreadable | None, ramp: bool
@@ -234,7 +236,7 @@ class Classifier:
     def _become(self, after: Learner, change: Change) -> None:
         before, classes = self._learner, self.classes
         change = change._replace(
-            new_classes=[name for name in _active_classes(after) if name not in classes],
+            new_classes=[name for name in after.active_classes if name not in classes],
             removed_classes=[name for name in classes if name not in after.classes],
             renamed=not after.names.items() <= before.names.items(),
         )
@@ -248,7 +250,7 @@ class Classifier:
     def _whole(self) -> Learner:
         with self._reading:
             if self._unread:
-                self._learner, self._unread = self._unread.complete(), None
+                self._learner, self._unread = saving.learner_of(self._unread, whole=True), None
         return _intact(self._learner)
 
 
@@ -268,21 +270,17 @@ def _chunks(examples: Iterable[Example], size: int, most: int) -> Iterator[list[
 
 def _scores(learner: Learner, examples: Sequence[Example], base: Context) -> np.ndarray:
     if not examples:
-        return np.zeros((0, len(_active_classes(learner))), np.float32)
+        return np.zeros((0, len(learner.active_classes)), np.float32)
     return learner.method.scores(learner.active.state, examples, learner.active.context(base))
 
 
 def _predict(learner: Learner, examples: Sequence[Example], top: int, base: Context) -> list[Prediction]:
-    names, scores = list(_active_classes(learner)), _scores(learner, examples, base)
+    names, scores = list(learner.active_classes), _scores(learner, examples, base)
     predictions = []
     for example, row, confidences in zip(examples, scores, learner.method.confidences(scores), strict=True):
         best = [Candidate(names[at], float(confidences[at])) for at in np.argsort(-row, kind="stable")[:top]]
         predictions.append(Prediction(example.name, *best[0], best))
     return predictions
-
-
-def _active_classes(learner: Learner) -> dict[str, int]:
-    return {name: count for name, count in learner.classes.items() if not is_retired(name)}
 
 
 def _learned(learner: Learner) -> Learner:

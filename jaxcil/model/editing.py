@@ -31,7 +31,7 @@ def learn(
     if not examples and not before.tasks:
         raise JaxcilError("None of the images can be read, so there is nothing to learn.")
     labels = dict.fromkeys(example.label for example in examples)
-    if count := len(reconcile.to_learn(before, examples, {}).additions):  # At most this many.
+    if count := len(reconcile.to_learn(before, examples, {})[0]):  # At most this many.
         classes = len({*before.classes, *labels})
         check(Workload(0 if before.tasks else count, images=count, classes=classes, largest_task=count))
     exact = before.exact(base, before.tasks)
@@ -78,12 +78,6 @@ def forget(
         return after.without_names({example.label for example in examples}), change
 
     return screened(work, examples, faults.append)
-
-
-def retire(before: Learner, classes: Sequence[str]) -> Learner:
-    after = before.retire(classes)
-    features.erase([TEXTS])
-    return after
 
 
 def _may_hold(learner: Learner, label: str) -> bool:

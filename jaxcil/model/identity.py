@@ -6,7 +6,6 @@ A file's bytes settle most cases without decoding. The others are settled in the
 import functools
 import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -20,11 +19,6 @@ from jaxcil.store.ledger import Ledger
 
 _PIXELS = b"pixels"  # In the feature cache, a picture's digest is a feature like any other.
 _BATCH = 256
-
-
-class Identified(NamedTuple):
-    examples: list[Example]  # Those with the same pixels have one digest: the ledger's, if it has them.
-    pixels: dict[bytes, bytes]  # For their digests, the digests of their pictures, as far as those are known.
 
 
 class Observer:
@@ -58,30 +52,26 @@ class Observer:
         return picture
 
 
-def unknown(ledger: Ledger, examples: Sequence[Example]) -> list[Example]:
-    """One example for each digest that the ledger lacks."""
-    known = ledger.rows_by_digest()
-    return list({example.digest: example for example in examples if example.digest not in known}.values())
-
-
 def identify(
     ledger: Ledger,
     examples: Sequence[Example],
     base: Context,
     encode: Callable[[Sequence[Example]], np.ndarray | None],
     observer: Observer | None = None,
-) -> Identified:
-    """`encode` gives the features that the ledger's fingerprints come from, if there are any.
+) -> tuple[list[Example], dict[bytes, bytes]]:
+    """Give examples with the same pixels one digest, the ledger's if it has them, and map digests to their pictures'.
 
+    `encode` gives the features that the ledger's fingerprints come from, if there are any.
     `observer` has watched the examples being decoded. Without one, they are encoded now, for later use.
     """
-    pixels, strangers = ledger.pixels_by_digest(), unknown(ledger, examples)
+    pixels, known = ledger.pixels_by_digest(), ledger.rows_by_digest()
+    strangers = list({example.digest: example for example in examples if example.digest not in known}.values())
     if not strangers:
-        return Identified(list(examples), pixels)
+        return list(examples), pixels
     if observer is None:
         encode((observer := Observer()).watching(strangers))
     # The digest of an image that was given as pixels is that of its picture.
-    owners = {known: known for known in ledger.rows_by_digest()} | {value: key for key, value in pixels.items()}
+    owners = {each: each for each in known} | {value: key for key, value in pixels.items()}
     by_features: Sequence[bytes | None] = [None] * len(strangers)
     if ledger.lacks_pixels().any() and (rows := encode(strangers)) is not None:
         by_features = ledger.digests_by_features(rows)
@@ -89,7 +79,7 @@ def identify(
     for example, picture, match in zip(strangers, observer.pixels(strangers, base), by_features, strict=True):
         same[example.digest] = owner = owners.setdefault(picture, match or example.digest)
         pixels.setdefault(owner, picture)
-    return Identified([each._replace(digest=same.get(each.digest, each.digest)) for each in examples], pixels)
+    return [each._replace(digest=same.get(each.digest, each.digest)) for each in examples], pixels
 
 
 def erase_cached(digests: Collection[bytes], pixels: Collection[bytes]) -> None:

@@ -39,6 +39,10 @@ class Learner:
         """The learner to score with: this one, without its retired classes."""
         return self._without_retired or self
 
+    @property
+    def active_classes(self) -> dict[str, int]:
+        return {name: count for name, count in self.classes.items() if not is_retired(name)}
+
     def context(self, base: Context) -> Context:
         names = ["something" if is_retired(name) else self.names.get(name, name) for name in self.classes]
         counts = np.array(list(self.classes.values()), int)

@@ -3,7 +3,6 @@
 import collections
 import logging
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from jaxcil.data import Example
 from jaxcil.errors import JaxcilError, some
@@ -12,11 +11,6 @@ from jaxcil.model.outcomes import Change
 from jaxcil.model.retired import is_retired, pseudonym
 
 _log = logging.getLogger(__name__)
-
-
-class Difference(NamedTuple):
-    additions: list[Example]
-    removals: list[Removal]  # Labels that an image has lost.
 
 
 def count(learner: Learner, examples: Sequence[Example]) -> Change:
@@ -50,14 +44,16 @@ def to_rename(learner: Learner, examples: Sequence[Example]) -> dict[str, str]:
         leaving = list(moves)
 
 
-def to_learn(learner: Learner, examples: Sequence[Example], renamed: Mapping[str, str]) -> Difference:
-    """What it takes for each given image to be learned once under each of its given labels, and no others."""
+def to_learn(
+    learner: Learner, examples: Sequence[Example], renamed: Mapping[str, str]
+) -> tuple[list[Example], list[Removal]]:
+    """Find what to add and to remove, so that each image is learned once under each given label, and no others."""
     known, additions, removals = learner.ledger.rows_by_digest(), [], []
     for digest, copies in _by_content(examples).items():
         learned = {row: renamed.get(learner.label(row), learner.label(row)) for row in known.get(digest, [])}
         additions += [example for label, example in copies.items() if label not in learned.values()]
         removals += [Removal(row, next(iter(copies.values()))) for row in learned if learned[row] not in copies]
-    return Difference(additions, removals)
+    return additions, removals
 
 
 def report_shared(examples: Sequence[Example]) -> None:

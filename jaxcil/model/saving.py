@@ -1,10 +1,10 @@
 """From a learner to its folder, and back."""
 
-import dataclasses
+import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from jaxcil import hosts, methods, trees
 from jaxcil.encoders.checkpoints import Checkpoints
@@ -25,67 +25,45 @@ _VILAS = {
 }
 
 
-class History:
-    """The revisions that one model has been saved as, oldest first. Saving may replace any of them."""
-
-    def __init__(self, revisions: Iterable[str] = ()) -> None:
-        self._revisions = list(revisions)
-
-    def saver(
-        self,
-        path: str | os.PathLike[str],
-        learner: Learner,
-        seed: int,
-        checkpoints: Checkpoints,
-        *,
-        keep: int,
-        overwrite: bool,
-    ) -> Callable[[], None]:
-        """Copy the learner as it is now, and return the rest of the save, which may run on another thread."""
-        folder = local_path(path).resolve()
-        if keep < 1:
-            raise UsageError(f"keep must be at least 1, not {keep}.")
-        origins = {name: origin.seen_from(folder) for name, origin in checkpoints.origins().items()}
-        manifest = stored.Manifest(
-            method=learner.method.name,
-            settings=learner.method.model_dump(mode="json"),
-            seed=seed,
-            tasks=learner.tasks,
-            classes=dict(learner.classes),
-            names=dict(learner.names),
-            checkpoints=checkpoints.identities,
-            origins=origins,
-            summary=learner.method.summary(learner.active.state),
-            ancestors=self._revisions,
-        )
-        self._revisions.append(manifest.revision)
-        state = hosts.gather(trees.pack(learner.state))
-        return functools.partial(stored.save, folder, manifest, state, learner.ledger, keep=keep, overwrite=overwrite)
+def saver(
+    path: str | os.PathLike[str],
+    learner: Learner,
+    seed: int,
+    checkpoints: Checkpoints,
+    revisions: list[str],
+    *,
+    keep: int,
+    overwrite: bool,
+) -> Callable[[], None]:
+    """Copy the learner as it is now, and return the rest of the save. Its revision is added to `revisions`."""
+    folder = local_path(path).resolve()
+    if keep < 1:
+        raise UsageError(f"keep must be at least 1, not {keep}.")
+    manifest = stored.Manifest(
+        method=learner.method.name,
+        settings=learner.method.model_dump(mode="json"),
+        seed=seed,
+        tasks=learner.tasks,
+        classes=dict(learner.classes),
+        names=dict(learner.names),
+        checkpoints=checkpoints.identities,
+        origins={name: origin.seen_from(folder) for name, origin in checkpoints.origins().items()},
+        summary=learner.method.summary(learner.active.state),
+        ancestors=revisions,
+    )
+    revisions.append(manifest.revision)
+    state = hosts.gather(trees.pack(learner.state))
+    return functools.partial(stored.save, folder, manifest, state, learner.ledger, keep=keep, overwrite=overwrite)
 
 
-class Loaded(NamedTuple):
-    learner: Learner  # Enough to score with.
-    complete: Callable[[], Learner]  # Reads what only learning needs.
-    ledger: Callable[[], Ledger]  # Reads the ledger alone. Drop both when done, since they hold files open.
-    seed: int
-    checkpoints: Checkpoints
-    history: History
-
-
-def load(path: str | os.PathLike[str], moved: Mapping[str, str] | None) -> Loaded:
-    folder, manifest, scoring, rest, ledger = stored.load(path)
-    method = stored_method(manifest.method, manifest.settings)
-    with reporting_damage(folder):  # Format 1 has no seal, so its method may not be that of its arrays.
-        learner = Learner(method, method.restore(scoring), **manifest.model_dump(include={"classes", "names", "tasks"}))
-
-    def complete() -> Learner:
-        arrays, rows = rest()
-        return dataclasses.replace(learner, state=method.restore(arrays), ledger=Ledger.restore(rows))
-
-    origins = {name: origin.beside(folder) for name, origin in manifest.origins.items()}
-    history = History([*manifest.ancestors, manifest.revision])
-    checkpoints = Checkpoints(manifest.checkpoints, moved, origins)
-    return Loaded(learner, complete, lambda: Ledger.restore(ledger()), manifest.seed, checkpoints, history)
+def learner_of(saved: stored.Saved, *, whole: bool) -> Learner:
+    """Rebuild the learner. Unless `whole`, it lacks its ledger and what only learning needs."""
+    manifest = saved.manifest
+    method, ledger = stored_method(manifest.method, manifest.settings), saved.ledger() if whole else Ledger.empty()
+    # Format 1 has no seal, so its method may not be that of its arrays. That shows in the first reading.
+    with contextlib.nullcontext() if whole else reporting_damage(saved.folder):
+        state = method.restore(saved.state(whole=whole))
+    return Learner(method, state, ledger, manifest.classes, manifest.names, manifest.tasks)
 
 
 def stored_method(name: str, settings: Mapping[str, Any]) -> methods.Method[Any]:

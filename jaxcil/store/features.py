@@ -29,6 +29,8 @@ _CREATE = "CREATE TABLE IF NOT EXISTS features (subject BLOB, key BLOB, checksum
 # A damaged page can change a value's type, hence the casts.
 _SELECT = "SELECT CAST(checksum AS INTEGER), CAST(row AS BLOB) FROM features WHERE subject = ? AND key = ?"
 _SELECT_ALL = "SELECT CAST(subject AS BLOB), CAST(row AS BLOB) FROM features WHERE key = ?"
+_USED_BYTES = """SELECT (page_count - freelist_count) * page_size
+    FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
 _EVICT = "DELETE FROM features WHERE rowid IN (SELECT rowid FROM features ORDER BY rowid LIMIT 256)"
 
 _log = logging.getLogger(__name__)
@@ -92,7 +94,7 @@ class FeatureCache:
                 rows = ((address, self._rows[address].astype("<f4").tobytes()) for address in addresses)
                 records = ((*address, _checksum(address, row), row) for address, row in rows)
                 database.executemany("INSERT OR REPLACE INTO features VALUES (?, ?, ?, ?)", records)
-                while _used_bytes(database) > capacity and database.execute(_EVICT).rowcount:
+                while database.execute(_USED_BYTES).fetchone()[0] > capacity and database.execute(_EVICT).rowcount:
                     pass
 
 
@@ -107,7 +109,7 @@ def subjects_with(encoder: bytes, rows: Iterable[np.ndarray]) -> set[bytes]:
 
 def erase(subjects: Collection[bytes]) -> None:
     """Overwrite on disk whatever any encoder made of these subjects."""
-    _remove_earlier_versions(cache_location())
+    _remove_earlier_versions()
     if _exists():
         with _transaction(writing=True) as database:
             database.executemany("DELETE FROM features WHERE subject = ?", ([subject] for subject in subjects))
@@ -126,10 +128,10 @@ def _exists() -> bool:
     return (cache_location() / _FILE).exists()
 
 
-def _remove_earlier_versions(folder: Path) -> None:
+def _remove_earlier_versions() -> None:
     """Nothing reads their rows any more, so nothing would evict or erase them."""
     for name in ("features.sqlite", *(f"features-{version}.sqlite" for version in range(2, _VERSION))):
-        _remove(folder / name)
+        _remove(cache_location() / name)
 
 
 def _remove(database: Path) -> None:
@@ -146,33 +148,18 @@ def _capacity() -> float:
         raise UsageError(f"JAXCIL_CACHE_GB must be a number of gigabytes, such as 4, not {given!r}.") from None
 
 
-def _used_bytes(database: sqlite3.Connection) -> int:
-    pages, free, size = (
-        database.execute(f"PRAGMA {name}").fetchone()[0] for name in ("page_count", "freelist_count", "page_size")
-    )
-    return (pages - free) * size
-
-
 @contextlib.contextmanager
 def _transaction(*, writing: bool) -> Iterator[sqlite3.Connection]:
     """One transaction, and so one lock of the file. Damage ends it early, and empties the cache."""
     path = cache_folder() / _FILE
     if not path.exists():
-        _remove_earlier_versions(path.parent)
-    with _surviving_damage(path):
-        _connect(path).close()  # A damaged file is replaced here, so that the body always gets to run.
-    with _surviving_damage(path), contextlib.closing(_connect(path)) as database, database:
+        _remove_earlier_versions()
+    with _surviving_damage(path), contextlib.closing(sqlite3.connect(path, timeout=120)) as database:
+        database.execute(_CREATE)  # A damaged file is replaced here, so that the body always gets to run.
+    with _surviving_damage(path), contextlib.closing(sqlite3.connect(path, timeout=120)) as database, database:
+        database.executescript(f"PRAGMA secure_delete = ON; {_CREATE}")
         database.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
         yield database
-
-
-def _connect(path: Path) -> sqlite3.Connection:
-    with contextlib.ExitStack() as on_failure:
-        database = on_failure.enter_context(contextlib.closing(sqlite3.connect(path, timeout=120)))
-        database.execute("PRAGMA secure_delete = ON")
-        database.execute(_CREATE)
-        on_failure.pop_all()
-    return database
 
 
 @contextlib.contextmanager

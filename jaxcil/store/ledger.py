@@ -36,10 +36,6 @@ class Ledger(NamedTuple):
         return cls(_joined(digests), labels.astype(np.int32), np.full(len(digests), task, np.int32), prints, pictures)
 
     @classmethod
-    def restore(cls, saved: Mapping[str, np.ndarray]) -> Self:
-        return cls(**{"pixels": np.zeros_like(saved["digests"]), **saved})
-
-    @classmethod
     def empty(cls) -> Self:
         return cls.of([], np.zeros(0), 0, None, {})
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pydantic
 
 from jaxcil import trees
@@ -35,11 +36,23 @@ class Manifest(pydantic.BaseModel):
 
 
 class Saved(NamedTuple):
+    """A model whose scoring part has been read. It holds the files of the other parts open."""
+
     folder: Path  # The one that holds its snapshot.
     manifest: Manifest
-    scoring: Any  # The state, with None for what only learning needs.
-    complete: Callable[[], tuple[Any, Arrays]]  # Reads the whole state, and the ledger.
-    ledger: Callable[[], Arrays]  # Reads the ledger alone.
+    scoring: Arrays
+    learning: Callable[[], Arrays]
+    rows: Callable[[], Arrays]  # Of the ledger.
+
+    def state(self, *, whole: bool) -> Any:
+        """Give the state in its saved form. Unless `whole`, it has None for what only learning needs."""
+        if self.manifest.format > 1:
+            return trees.unpack(self.scoring, self.learning() if whole else None)
+        return format1.filled(self.scoring, self.learning()["state"]) if whole else self.scoring
+
+    def ledger(self) -> Ledger:
+        rows = self.rows()
+        return Ledger(**{"pixels": np.zeros_like(rows["digests"]), **rows})  # Format 1 records no pixels.
 
 
 def save(
@@ -62,20 +75,11 @@ def read_manifest(path: str | os.PathLike[str]) -> Manifest:
 
 def load(path: str | os.PathLike[str]) -> Saved:
     def reader(snapshot: snapshots.Snapshot) -> Saved:
-        manifest, held, scoring = _manifest(snapshot), snapshot.hold("learning"), snapshot.read("scoring")
-        folder = snapshot.path.parent.resolve()
-        if manifest.format > 1:
-            ledger = snapshot.hold("ledger")
-            return Saved(
-                folder, manifest, trees.unpack(scoring), lambda: (trees.unpack(scoring, held()), ledger()), ledger
-            )
-
-        def complete() -> tuple[Any, Arrays]:
-            rest = held()
-            return format1.filled(scoring, rest["state"]), rest["ledger"]
-
-        manifest.classes = format1.checked_classes(snapshot, manifest.classes, manifest.tasks)
-        return Saved(folder, manifest, scoring, complete, lambda: held()["ledger"])
+        manifest, learning, scoring = _manifest(snapshot), snapshot.hold("learning"), snapshot.read("scoring")
+        if manifest.format == 1:
+            manifest.classes = format1.checked_classes(snapshot.path, snapshot.manifest)
+        rows = snapshot.hold("ledger") if manifest.format > 1 else lambda: learning()["ledger"]
+        return Saved(snapshot.path.parent.resolve(), manifest, scoring, learning, rows)
 
     return _read(path, reader)
 

@@ -34,7 +34,10 @@ def mirrored(url: str, wanted: Callable[[str], bool]) -> Iterator[tuple[Path, Ca
         yield folder, functools.partial(_push, folder, _stamps(folder), url)
 
 
-def find(url: str, name: str) -> list[str]:
+def find(url: str, name: str) -> list[str] | list[Path]:
+    """List the files of one name under a bucket's or a local folder."""
+    if not is_remote(url):
+        return sorted(Path(url).expanduser().resolve().rglob(name))
     with _reporting(url):
         bucket, root = fsspec.url_to_fs(url)
         return [bucket.unstrip_protocol(path) for path in bucket.find(root) if PurePosixPath(path).name == name]

@@ -8,7 +8,6 @@ snapshot-000007/manifest.json    lists those files, and is removed after them
 
 import contextlib
 import errno
-import io
 import logging
 import os
 import re
@@ -19,19 +18,19 @@ import weakref
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import filelock
 import numpy as np
 import safetensors.numpy
 
 from jaxcil.errors import JaxcilError
-from jaxcil.store import orbax_reader, seals
+from jaxcil.store import format1, seals
 from jaxcil.store.files import write_json
 from jaxcil.store.index import MANIFEST, Index, next_name, read_manifest
 
 _PARTIAL = re.compile(r"\.partial-[0-9a-f]{32}")
-_TABLE = "arrays.safetensors"
+_ARRAYS = "arrays.safetensors"
 _log = logging.getLogger(__name__)
 
 
@@ -44,12 +43,12 @@ class Snapshot(NamedTuple):
         for name, expected in self._checksums(part).items():
             if _checksum(self.path / name) != expected:
                 raise ValueError(f"{name} has changed")
-        table = self.path / part / _TABLE
-        return safetensors.numpy.load_file(table) if table.exists() else orbax_reader.read(self.path / part)
+        path = self.path / part / _ARRAYS
+        return safetensors.numpy.load_file(path) if path.exists() else format1.read_arrays(self.path / part)
 
     def hold(self, part: str) -> Callable[[], dict[str, Any]]:
         """A way to read a part later. Its files stay open, so it outlives a move or a newer save."""
-        files: dict[str, io.BufferedReader] = {}
+        files: dict[str, IO[bytes]] = {}
 
         def read() -> dict[str, Any]:
             with contextlib.suppress(JaxcilError), seals.reporting_damage(self.path):
@@ -128,16 +127,14 @@ def read[Result](folder: Path, reader: Callable[[Snapshot], Result]) -> Result |
 
 
 def _write(snapshot: Path, parts: Mapping[str, Any], manifest: dict[str, Any]) -> dict[str, Any]:
+    checksums = {}
     for part, arrays in parts.items():
-        (snapshot / part).mkdir(parents=True)
-        table = snapshot / part / _TABLE
-        safetensors.numpy.save_file(
-            {name: np.require(array, requirements="C") for name, array in arrays.items()}, table
-        )
-        with table.open("rb") as file:
+        path = snapshot / part / _ARRAYS
+        path.parent.mkdir(parents=True)
+        safetensors.numpy.save_file({name: np.require(array, requirements="C") for name, array in arrays.items()}, path)
+        with path.open("rb") as file:
             os.fsync(file.fileno())
-    files = sorted(file for file in snapshot.rglob("*") if file.is_file() and not file.name.startswith("."))
-    checksums = {file.relative_to(snapshot).as_posix(): _checksum(file) for file in files}
+        checksums[f"{part}/{_ARRAYS}"] = _checksum(path)
     manifest = seals.sealed(manifest | {"checksums": checksums})
     write_json(snapshot / MANIFEST, manifest)
     return manifest
@@ -173,7 +170,7 @@ def _remove(snapshot: Path) -> bool:
     return not any(snapshot.rglob(".nfs*"))  # NFS keeps a removed file under such a name until it is closed.
 
 
-def _copy_held(file: io.BufferedReader, copy: Path) -> None:
+def _copy_held(file: IO[bytes], copy: Path) -> None:
     copy.parent.mkdir(parents=True, exist_ok=True)
     try:
         file.seek(0)

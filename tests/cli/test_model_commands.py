@@ -120,7 +120,8 @@ def test_prediction_works_while_a_learner_holds_the_model(model, colours):
 
 def test_kills_during_a_save_leave_a_whole_model(model, colours, tmp_path):
     command = ["learn", model, folder_of(colours, tmp_path / "second", "white")]
-    for function, nth, count in [("_checkpointer", 4, 2), ("write_json", 1, 2), ("_prune", 2, 3)]:
+    # Loading takes three checksums, so the fourth comes after the first part is written.
+    for function, nth, count in [("_checksum", 4, 2), ("write_json", 1, 2), ("_prune", 2, 3)]:
         stop(command, f"jaxcil.store.snapshots.{function}", nth)
         assert len(Classifier.load(model).learn(tmp_path / "first").classes) == count
     assert "Already knew 10 images." in jaxcil(*command).stdout

@@ -7,7 +7,7 @@ import pytest
 from jaxcil import methods
 from jaxcil.encoders import files
 from jaxcil.errors import JaxcilError
-from jaxcil.experiments import benchmarks, inputs, loop, published
+from jaxcil.experiments import benchmarks, inputs, loop
 from jaxcil.experiments.benchmarks import BENCHMARKS
 from jaxcil.experiments.config import Experiment
 from jaxcil.experiments.sweeps import build
@@ -44,11 +44,13 @@ def test_every_setting_has_its_tasks_and_every_published_row_is_claimed():
         tasks = make_tasks(partition(opened(point.benchmark).dataset, point), point, 1993)
         assert sum(len(task.classes) for task in tasks) == BENCHMARKS[point.benchmark].classes
         assert len({len(task.classes) for task in tasks[bool(point.base) :]}) == 1
-    claimed = {(point.published, point.benchmark, point.tasks) for point in everything if published.look_up(point)}
+    claimed = {
+        (point.published, point.benchmark, point.tasks) for point in everything if inputs.published_figures(point)
+    }
     rows = (benchmarks.TABLES / "published.csv").read_text().splitlines()[1:]
     assert len(claimed) == len(rows)
-    assert published.look_up(points("vila/main.yaml")["cifar100-10"]).last == 91.94
-    assert published.look_up(points("privilege/main.yaml")["cub200"]).average == 77.5
+    assert inputs.published_figures(points("vila/main.yaml")["cifar100-10"]).last == 91.94
+    assert inputs.published_figures(points("privilege/main.yaml")["cub200"]).average == 77.5
 
 
 @pytest.mark.parametrize("config", CONFIGS)

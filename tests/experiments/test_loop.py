@@ -155,7 +155,7 @@ def test_a_resumed_run_cannot_mix_precisions_or_configurations(experiment, vit, 
     interrupted(experiment, out)
     began = json.loads((out / "results.json").read_text())["precision"]
     with monkeypatch.context() as patch, pytest.raises(JaxcilError, match=f"began in {began}"):
-        patch.setattr(loop, "resolve_dtype", lambda dtype: {"float32": "bfloat16", "bfloat16": "float32"}[began])
+        patch.setattr(devices, "has_bfloat16", lambda: began == "float32")
         loop.run(experiment, out)
     (weights / "config.json").write_text((weights / "config.json").read_text().replace("bicubic", "bilinear"))
     with pytest.raises(JaxcilError, match="interpolation was bicubic"):

@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 from jaxcil import Classifier
 from jaxcil.errors import JaxcilError
-from jaxcil.model import saving
 from jaxcil.store import model as stored
 from tests.support import command_line
 
@@ -161,12 +160,12 @@ def test_an_edited_manifest_is_refused(folder, edit):
 
 
 def test_the_ledger_is_read_without_the_large_matrices(folder):
-    loaded = saving.load(folder, None)
+    loaded = stored.load(folder)
     for path in contents(folder / "snapshot-000001/learning"):
         path.write_bytes(b"")
     assert np.bincount(loaded.ledger().labels).tolist() == [10, 10]
     with pytest.raises(JaxcilError, match="damaged"):
-        loaded.complete()
+        loaded.state(whole=True)
 
 
 VALUES = st.recursive(

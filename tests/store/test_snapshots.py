@@ -1,4 +1,3 @@
-import contextlib
 import errno
 import shutil
 import sys
@@ -12,13 +11,13 @@ from jaxcil.store import snapshots
 
 
 def save(folder, value, **options):
-    snapshots.save(folder, {"part": {"a": {"b": np.full(3, value / 3)}, "nothing": None}}, {"value": value}, **options)
+    snapshots.save(folder, {"part": {"a/b": np.full(3, value / 3)}, "empty": {}}, {"value": value}, **options)
 
 
 def value(folder):
     number, arrays = snapshots.read(folder, lambda snapshot: (snapshot.manifest["value"], snapshot.read("part")))
-    assert arrays["a"]["b"].tolist() == [number / 3] * 3
-    assert arrays["nothing"] is None
+    assert arrays["a/b"].tolist() == [number / 3] * 3
+    assert snapshots.read(folder, lambda snapshot: snapshot.read("empty")) == {}
     return number
 
 
@@ -45,7 +44,7 @@ def test_a_reader_starts_again_if_its_snapshot_is_replaced(tmp_path):
     def reader(snapshot):
         if snapshot.manifest["value"] == 3:
             save(tmp_path, 6)
-        return snapshot.read("part")["a"]["b"][0]
+        return snapshot.read("part")["a/b"][0]
 
     save(tmp_path, 3)
     assert snapshots.read(tmp_path, reader) == 2
@@ -58,9 +57,8 @@ def test_every_moment_of_a_save_shows_the_old_snapshot_or_the_new(tmp_path):
     def copy(event, arguments):
         watched = event in ("open", "os.rename", "os.remove", "os.rmdir", "os.mkdir") and watching
         if watched and copying.acquire(blocking=False):
-            with contextlib.suppress(shutil.Error):  # TensorStore's threads may be renaming files meanwhile.
-                copies.append(tmp_path / str(len(copies)))
-                shutil.copytree(folder, copies[-1])
+            copies.append(tmp_path / str(len(copies)))
+            shutil.copytree(folder, copies[-1])
             copying.release()
 
     save(folder, 1)
@@ -82,7 +80,7 @@ def test_a_held_part_outlives_its_snapshot(tmp_path):
     save(tmp_path, 3)
     held = snapshots.read(tmp_path, lambda snapshot: snapshot.hold("part"))
     save(tmp_path, 6)
-    assert held()["a"]["b"][0] == 1
+    assert held()["a/b"][0] == 1
 
 
 def test_files_that_nfs_keeps_while_they_are_open_are_cleared_later(tmp_path, monkeypatch):
