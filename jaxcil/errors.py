@@ -20,7 +20,7 @@ class UnreadableError(JaxcilError):
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence pointing to the known word nearest to `word`, or to all of them."""
+    """Point to the known word nearest to `word`, or to all of them, in a sentence."""
     choices = sorted(known)
     nearest = difflib.get_close_matches(word, choices, n=1)
     return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {some(choices, 50)}."
@@ -31,6 +31,6 @@ def counted(count: int, noun: str) -> str:
 
 
 def some(items: Sequence[str], limit: int = 5) -> str:
-    """The first few items, and how many more there are."""
+    """List the first few items, and how many more there are."""
     rest = f" and {len(items) - limit} more" if len(items) > limit else ""
     return ", ".join(items[:limit]) + rest

@@ -18,13 +18,13 @@ def leads() -> bool:
 
 
 def own_rows(count: int) -> np.ndarray:
-    """Which of `count` rows, split evenly over all devices, land on this host's."""
+    """Mark which of `count` rows, split evenly over all devices, land on this host's."""
     here = [device.process_index == jax.process_index() for device in jax.devices()]
     return np.repeat(here, count // len(here))
 
 
 def anywhere(flags: Any) -> np.ndarray:
-    """Where any host's flags are set. Hosts must agree on whatever decides their next joint step."""
+    """Find where any host's flags are set. Hosts must agree on whatever decides their next joint step."""
     return multihost_utils.process_allgather(np.asarray(flags, bool)).any(axis=0)
 
 
@@ -35,7 +35,7 @@ def require_same(description: str) -> None:
 
 
 def gather(tree: Any) -> Any:
-    """A copy on every host, which later in-place updates leave alone."""
+    """Copy a tree to every host. Later in-place updates leave the copy alone."""
 
     def copy(array: Any) -> np.ndarray:
         spread = isinstance(array, jax.Array) and not array.is_fully_addressable
@@ -45,5 +45,5 @@ def gather(tree: Any) -> Any:
 
 
 def preempted() -> bool:
-    """True on all hosts in the same call, soon after one of them has had SIGTERM."""
+    """Say whether a host has had SIGTERM. All hosts learn it in the same call."""
     return multihost_utils.reached_preemption_sync_point(next(_checks))

@@ -14,12 +14,12 @@ class CacheFolderError(JaxcilError, OSError):
 
 
 def cache_location() -> Path:
-    """Where the cache folder is, or would be."""
+    """Say where the cache folder is, or would be."""
     return Path(os.environ.get("JAXCIL_CACHE") or platformdirs.user_cache_path("jaxcil")).expanduser()
 
 
 def cache_folder() -> Path:
-    """The cache folder, ready to be written to."""
+    """Make the cache folder ready to be written to."""
     folder = cache_location()
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # Features say something about private images.

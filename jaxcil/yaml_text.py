@@ -13,7 +13,7 @@ _MAX_DEPTH, _MAX_VALUES = 32, 1_000_000
 
 
 def assignments(texts: Iterable[str]) -> dict[str, Any]:
-    """`KEY=VALUE` pairs. Lists are written `[a, b]`, or `a,b` for encoders and seeds."""
+    """Read `KEY=VALUE` pairs. Lists are written `[a, b]`, or `a,b` for encoders and seeds."""
     values = {}
     for key, text in _pairs(texts, "--set takes KEY=VALUE, such as epochs=3"):
         if "{}" in text and not text.startswith(("[", '"', "'")):  # A template is a sentence, not YAML.
@@ -25,13 +25,13 @@ def assignments(texts: Iterable[str]) -> dict[str, Any]:
 
 
 def sweeps(texts: Iterable[str]) -> dict[str, list[Any]]:
-    """`KEY=A,B,C` lists."""
+    """Read `KEY=A,B,C` lists."""
     pairs = _pairs(texts, "--sweep takes KEY=A,B, such as top_k=1,5")
     return {key: load(text if text.startswith("[") else f"[{text}]", f"The values of {key}") for key, text in pairs}
 
 
 def names(file: Path) -> dict[str, str]:
-    """`class: readable name` lines. Everything is text, so classes called `007` or `no` stay that."""
+    """Read `class: readable name` lines. Everything is text, so classes called `007` or `no` stay that."""
     table = load(file.read_bytes(), str(file), _Text)
     if not isinstance(table, dict) or not all(isinstance(name, str) and name for name in table.values()):
         raise UsageError(f"{file} must hold a `class: readable name` on each line, such as `n01440764: tench`.")
@@ -93,7 +93,7 @@ class _Text(yaml.BaseLoader, _Strict):
 
 class _Values(yaml.SafeLoader, _Strict):
     def construct_decimal(self, node: yaml.ScalarNode) -> int | str:
-        """YAML 1.1 takes 010 for 8, and 1:30 for 90."""
+        """Read a number in base ten. YAML 1.1 takes 010 for 8, and 1:30 for 90."""
         return int(node.value) if re.fullmatch(r"[-+]?\d+(_\d+)*", node.value) else node.value
 
 

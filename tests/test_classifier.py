@@ -156,8 +156,8 @@ def test_memory_is_estimated_from_the_jobs_real_size(colours, frozen, monkeypatc
     monkeypatch.setattr(Classifier, "check", lambda self, workload: workloads.append(workload._asdict()))
     Classifier(**frozen).learn(colours).learn(colours / "test")
     assert workloads == [
-        {"first_images": 60, "images": 60, "classes": 6, "largest_task": 60},
-        {"first_images": 0, "images": 24, "classes": 6, "largest_task": 24},
+        {"first_images": 60, "images": 60, "classes": 6, "largest_task": 60, "tasks": None},
+        {"first_images": 0, "images": 24, "classes": 6, "largest_task": 24, "tasks": None},
     ]
 
 

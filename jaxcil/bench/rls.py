@@ -25,7 +25,7 @@ class Timing(NamedTuple):
 
 
 def problem(rows: int, width: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """Features at the scale of VILA's buffer, with one-hot targets."""
+    """Draw features at the scale of VILA's buffer, with one-hot targets."""
     rng = np.random.default_rng(seed)
     features = rng.standard_normal((rows, width), np.float32)
     np.maximum(features, 0, out=features)
@@ -34,7 +34,7 @@ def problem(rows: int, width: int, seed: int = 0) -> tuple[np.ndarray, np.ndarra
 
 
 def measure(width: int, block: int, device_count: int, rows: int, repeats: int) -> Timing:
-    """The median of `repeats` calls of `rls.update` on host arrays, after compiling."""
+    """Time `rls.update` on host arrays: the median of `repeats` calls, after compiling."""
     if device_count > jax.device_count():
         raise UsageError(f"There are {jax.device_count()} devices, not {device_count}. Lower --devices.")
     devices.require_memory(

@@ -25,7 +25,7 @@ def median_seconds(advance: Callable[[Tree], Tree], state: Tree, repeats: int) -
 
 @functools.cache
 def ceiling(dtype: str) -> float:
-    """XLA's best rate for a plain matrix product over all devices, in operations per second."""
+    """Measure XLA's best rate for a plain matrix product over all devices, in operations per second."""
     multiply, rates = jax.jit(lambda left, right: product(left, right.T, dtype)), []
     for rows, inner, columns in [(800, 768, 3072), (2048,) * 3] if devices.on_cpu() else [(8192,) * 3]:
         rng, rows = np.random.default_rng(0), rows * jax.device_count()
@@ -36,7 +36,7 @@ def ceiling(dtype: str) -> float:
 
 
 def peak_bytes(compiled: jax.stages.Compiled) -> int:
-    """What XLA allots on each device, counting a donated array once."""
+    """Count what XLA allots on each device, counting a donated array once."""
     usage = compiled.memory_analysis()
     assert usage
     outputs = usage.output_size_in_bytes - usage.alias_size_in_bytes

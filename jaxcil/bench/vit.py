@@ -19,14 +19,14 @@ class EncoderTiming(NamedTuple):
 
 
 def operations(model: Model) -> float:
-    """Per image. Of the last block, only the keys and values are computed in full."""
+    """Count the operations for one image. Of the last block, only the keys and values are computed in full."""
     tower, width = model.tower, model.tower.shape.width
     skipped = (tower.tokens - 1) * width * (2 * width + 2 * tower.shape.mlp_width + 2 * tower.tokens)
     return 2 * (tower.multiply_adds - skipped)
 
 
 def measure_encoder(model: Model, batch_size: int, repeats: int) -> EncoderTiming:
-    """The median of `repeats` batches that are on the devices already, after compiling."""
+    """Time batches that are on the devices already: the median of `repeats`, after compiling."""
     batch_size = devices.round_up(batch_size, jax.device_count())
     devices.require_memory([devices.Need("encoding", batch_size * model.tower.block_bytes, "lower --batches")])
     work = model.encoding(batch_size)
@@ -47,7 +47,7 @@ class PktTiming(NamedTuple):
 
 
 def measure_pkt(model: Model, batch_size: int, repeats: int) -> PktTiming:
-    """The median of `repeats` steps, after compiling."""
+    """Time the training step: the median of `repeats`, after compiling."""
     devices.require_memory(budget.memory(model.tower, batch_size, coupled=True))
     work = model.pkt_step(batch_size)
     compiled, (state, *inputs) = work.compile(), work.arguments

@@ -71,7 +71,7 @@ class Model:
         return self._step(objective, steps.Optimizer("adamw"), 1.875e-3, trained, frozen, batch_size)
 
     def pkt_step(self, batch_size: int) -> Work:
-        """Of the first task, with all three losses."""
+        """Build PriViLege's step for the first task, with all three losses."""
         rng = np.random.default_rng(0)
         prompts = pkt.init_prompts(self.tower, rng, blocks=2, vl_prompt=True, b_prompt=True, modulation="both")
         prompts["weights"] = {name: self.on_host[name] for name in ("block_0", "block_1")}

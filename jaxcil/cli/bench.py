@@ -34,7 +34,7 @@ def rls(
     repeats: Repeats = 3,
     as_json: AsJson = False,
 ) -> None:
-    """Rows per second, GFLOP/s and peak memory of the ridge head's update."""
+    """Measure rows per second, GFLOP/s and peak memory of the ridge head's update."""
     sizes = _counts(widths, "--widths"), _counts(blocks, "--blocks")
     counts = _counts(devices, "--devices") if devices else []
     if counts:
@@ -57,7 +57,7 @@ def encoder(
     repeats: Repeats = 5,
     as_json: AsJson = False,
 ) -> None:
-    """Images per second of a ViT-B/16, and how near that is to the machine's matrix-multiply rate."""
+    """Measure images per second of a ViT-B/16, and how near that is to the machine's matrix-multiply rate."""
     sizes = _counts(batches, "--batches") if batches else []
 
     from jaxcil.bench.vit import Model, measure_encoder
@@ -76,7 +76,7 @@ def pkt(
     repeats: Repeats = 3,
     as_json: AsJson = False,
 ) -> None:
-    """Images per second and peak memory of PriViLege's training step."""
+    """Measure images per second and peak memory of PriViLege's training step."""
     sizes = _counts(batches, "--batches")
 
     from jaxcil.bench.vit import Model, measure_pkt

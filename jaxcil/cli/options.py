@@ -34,7 +34,7 @@ SkipUnreadable = Annotated[bool, Option("--skip-unreadable", help="Name unreadab
 
 @contextlib.contextmanager
 def unreadable_policy(skip: bool) -> Iterator[Callable[[str], None] | None]:
-    """The `on_unreadable` for a command that has `--skip-unreadable`."""
+    """Give the `on_unreadable` for a command that has `--skip-unreadable`."""
     try:
         yield (lambda fault: terminal.say(f"Skipped: {fault}", "yellow")) if skip else None
     except UnreadableError as error:

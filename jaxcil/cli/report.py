@@ -36,7 +36,7 @@ def report(
 
 
 def show(tables: Sequence["Table"]) -> None:
-    """The columns are printed in three groups, so that each fits a terminal."""
+    """Print tables. Their columns come in three groups, so that each fits a terminal."""
     from jaxcil.experiments.report import COSTS
 
     for table in tables:

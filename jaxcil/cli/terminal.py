@@ -61,12 +61,12 @@ def show_notices() -> None:
 
 
 def progress(description: str, total: int, done: int = 0) -> contextlib.AbstractContextManager[Advance]:
-    """A bar with the time left, or an occasional line when the output is a log."""
+    """Show a bar with the time left, or an occasional line when the output is a log."""
     return (_bar if err.is_terminal else _lines)(_printable(description), total, done)
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]], title: str | None = None, names: int = 0) -> Table:
-    """The first `names` columns hold text, and the others numbers."""
+    """Lay out a table. The first `names` columns hold text, and the others numbers."""
     columns = (
         Column(text, justify="left" if at < names else "right", overflow="fold") for at, text in enumerate(headings)
     )

@@ -38,7 +38,7 @@ def is_named_archive(name: str) -> bool:
 
 
 def open_archive(path: Path) -> Folder:
-    """The top folder of a zip or tar file, which may be compressed."""
+    """Open the top folder of a zip or tar file, which may be compressed."""
     try:
         with path.open("rb") as file:
             is_zip = file.read(2) == b"PK" or path.suffix.lower() == ".zip"

@@ -17,12 +17,12 @@ def is_array(item: Any) -> bool:
 
 
 def to_numpy(array: Any) -> np.ndarray:
-    """PyTorch converts only what is on the host and needs no gradient."""
+    """Convert any library's array. PyTorch converts only what is on the host and needs no gradient."""
     return np.asarray(array.detach().cpu() if hasattr(array, "detach") else array)
 
 
 def is_one_picture(shape: tuple[int, ...], labels: int | None) -> bool:
-    """Whether an array is one picture, or a batch of them. The number of its labels can settle a doubt."""
+    """Say whether an array is one picture, or a batch of them. The number of its labels can settle a doubt."""
     if len(shape) != 3:
         return len(shape) in (0, 2)
     if shape[2] in _CHANNELS:
@@ -38,7 +38,7 @@ def is_one_picture(shape: tuple[int, ...], labels: int | None) -> bool:
 
 
 def pixels(array: Any, name: str) -> UInt8[np.ndarray, "height width *channels"]:
-    """One picture, with its channels last. It may share its memory with `array`."""
+    """Give one picture, with its channels last. It may share its memory with `array`."""
     try:
         given = to_numpy(array)
     except TypeError, ValueError:  # Such as a pair of an image and its label.
@@ -58,7 +58,7 @@ def pixels(array: Any, name: str) -> UInt8[np.ndarray, "height width *channels"]
 
 
 def class_of(label: Any) -> str:
-    """The class that a label names. `0`, `0.0`, `b"0"` and a tensor that holds 0 all name the class "0"."""
+    """Give the class that a label names. `0`, `0.0`, `b"0"` and a tensor that holds 0 all name the class "0"."""
     if is_array(label) and (array := to_numpy(label)).size == 1:
         label = array.flat[0]
     if isinstance(label, bytes):

@@ -8,7 +8,7 @@ _THREADS = min(32, os.cpu_count() or 1)
 
 
 def ahead[Item, Result](work: Callable[[Item], Result], items: Iterable[Item], distance: int = 64) -> Iterator[Result]:
-    """`map(work, items)` in threads, with at most `distance` results waiting. Pillow releases the GIL."""
+    """Map `work` over `items` in threads, with at most `distance` results waiting. Pillow releases the GIL."""
     pool = ThreadPoolExecutor(_THREADS)
     try:
         yield from pool.map(work, items, buffersize=distance)

@@ -35,7 +35,7 @@ class Table(NamedTuple):
 
 
 def open_table(file: File, index: Index) -> Table | None:
-    """The table in a file, or None if none of its columns names images."""
+    """Read the table in a file, or give None if none of its columns names images."""
     matcher = Matcher(index, file)
     rows, header = read_grid(file, _SAMPLE)
     if (found := _image_column(rows, header, matcher)) is None:
@@ -58,7 +58,7 @@ def open_table(file: File, index: Index) -> Table | None:
 
 
 def beside_classes(table: Table, classes: set[str]) -> Table | None:
-    """What a table says of the classes that folders also give; None if it is about something else."""
+    """Keep what a table says of the classes that folders also give, or nothing if it is about something else."""
     if any(_BOX.fullmatch(squeezed(name)) for name in table.columns):
         return None
     split = _split_column(table)
@@ -74,7 +74,7 @@ def beside_classes(table: Table, classes: set[str]) -> Table | None:
 
 
 def label_columns(table: Table, chosen: str | None) -> list[str]:
-    """The column of classes, or the several that mark a class each."""
+    """Find the column of classes, or the several that mark a class each."""
     where = table.file.path
     if chosen is not None:
         return [label_column(table.columns, [], chosen, where)]
@@ -99,7 +99,7 @@ def label_columns(table: Table, chosen: str | None) -> list[str]:
 
 
 def labels_in(table: Table, names: Sequence[str], *, chosen: bool) -> list[str]:
-    """Each row's class, which is empty if it has none."""
+    """Read each row's class, which is empty if it has none."""
     where = table.file.path
     if len(names) > 1:
         labels = []
@@ -126,7 +126,7 @@ def labels_in(table: Table, names: Sequence[str], *, chosen: bool) -> list[str]:
 
 
 def splits_in(table: Table) -> list[str]:
-    """Each row's split, which is empty if the table does not say."""
+    """Read each row's split, which is empty if the table does not say."""
     if (name := _split_column(table)) is None:
         return [""] * len(table.cells)
     cells = table.columns[name]

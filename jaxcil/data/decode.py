@@ -30,7 +30,7 @@ _PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 
 
 def decode(content: bytes, name: str) -> Image.Image:
-    """The first frame, upright, eight bits deep, and over a backdrop where it is transparent."""
+    """Decode the first frame: upright, eight bits deep, and over a backdrop where it is transparent."""
     with _reporting(name):
         if size := _plain_png_size(content):
             return Image.frombytes("RGB", size, content[41:-16], "zip", "RGB")
@@ -39,7 +39,7 @@ def decode(content: bytes, name: str) -> Image.Image:
 
 
 def decode_picture(image: Image.Image, name: str) -> Image.Image:
-    """As `decode`, for an image that Pillow has opened. One that needs no change is returned itself."""
+    """Do as `decode` for an image that Pillow has opened. One that needs no change is returned itself."""
     if 0 in image.size:
         raise UnreadableError(f"{name} has no pixels: it is {image.width} by {image.height}.")
     with _reporting(name):
@@ -52,7 +52,7 @@ def begins_as_image(start: bytes) -> bool:
 
 
 def open_header(content: bytes, name: str) -> Image.Image:
-    """Refuses what is plainly no image, or too large, without the cost of decoding it."""
+    """Refuse what is plainly no image, or too large, without the cost of decoding it."""
     with _reporting(name):
         return _open(content)
 

@@ -18,7 +18,7 @@ _OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "
 
 
 def grey(image: Image.Image) -> Image.Image:
-    """For one channel of integers or floats, which Pillow would clip to 255 instead of scaling."""
+    """Scale one channel of integers or floats to eight bits. Pillow would clip it to 255."""
     values, tags = np.asarray(image), getattr(image, "tag_v2", {})
     bits, signed = tags.get(BITSPERSAMPLE), tags.get(SAMPLEFORMAT) == (2,)
     if image.mode == "I" and bits == (32,) and not signed:
@@ -35,12 +35,12 @@ def grey(image: Image.Image) -> Image.Image:
 
 
 def is_deep_colour(image: ImageFile.ImageFile) -> bool:
-    """Whether Pillow is about to drop the low byte of each value. It shows only until the image is loaded."""
+    """Say whether Pillow is about to drop the low byte of each value. It shows only until the image is loaded."""
     return bool(image.tile and _DEEP_COLOUR.fullmatch(_raw_mode(image.tile[0])))
 
 
 def colour(image: ImageFile.ImageFile, reopen: Callable[[], ImageFile.ImageFile]) -> Image.Image:
-    """For 16-bit colour. A picture that looks dark is decoded a second time, for its low bytes."""
+    """Scale 16-bit colour to eight bits. A picture that looks dark is decoded a second time, for its low bytes."""
     high = np.asarray(image)
     if high[..., :3].max() > _SENSOR_WHITES[-1] >> 8:
         return image

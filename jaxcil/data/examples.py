@@ -35,7 +35,7 @@ def digest(content: bytes) -> bytes:
 
 
 def encoded(name: str, label: object, content: bytes, read: Callable[[], bytes]) -> Example:
-    """An example for an image file's `content`, which is dropped now and `read` again when needed."""
+    """Make an example for an image file's `content`, which is dropped now and `read` again when needed."""
     try:
         open_header(content, name)
     except UnreadableError as error:
@@ -62,12 +62,12 @@ def unreadable(name: str, label: object, fault: str) -> Example:
 
 
 def class_name(label: object) -> str:
-    """macOS stores accents decomposed and other systems composed; both spell one name."""
+    """Spell a label as a class's name. macOS stores accents decomposed, and other systems composed."""
     text = str(label).encode(errors="backslashreplace").decode()  # A folder's name need not be valid UTF-8.
     return unicodedata.normalize("NFC", text)
 
 
 def numbered(examples: Sequence[Example], names: Iterable[object]) -> Split:
-    """A split whose classes follow the order of `names`."""
+    """Make a split whose classes follow the order of `names`."""
     present = {example.label for example in examples}
     return Split(examples, [name for name in dict.fromkeys(map(class_name, names)) if name in present])

@@ -21,7 +21,7 @@ _log = logging.getLogger(__name__)
 
 
 def locate(source: str | os.PathLike[str]) -> File | Folder | None:
-    """What is at a path. An archive is a folder, and the path may go on inside it, as in `photos.zip/train`."""
+    """Open what is at a path. An archive is a folder, and the path may go on inside it, as in `photos.zip/train`."""
     path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's own raises for an unknown user.)
     if not os.fspath(source):
         return None
@@ -35,7 +35,7 @@ def locate(source: str | os.PathLike[str]) -> File | Folder | None:
 
 
 def images_at(source: str | os.PathLike[str]) -> Iterator[File | Example]:
-    """One file, or all the images under a folder or in an archive, found as they are asked for.
+    """Yield one file, or all the images under a folder or in an archive, found as they are asked for.
 
     If there are none, an unreadable example says why.
     """
@@ -62,7 +62,7 @@ def images_at(source: str | os.PathLike[str]) -> Iterator[File | Example]:
 
 
 def read_file(file: File, label: object) -> Example:
-    """An example for an image file. One that cannot be read says why in its `fault`."""
+    """Make an example for an image file. One that cannot be read says why in its `fault`."""
     try:
         content = file.read(-1)
     except OSError as error:
@@ -79,7 +79,7 @@ def read_files(labelled: Iterable[tuple[File, str]]) -> list[Example]:
 
 
 def absent(path: str, reason: str) -> File:
-    """Stands for a file that a list names in vain, so that it is reported with the other unreadable ones."""
+    """Stand in for a file that a list names in vain, so that it is reported with the other unreadable ones."""
 
     def read(size: int) -> bytes:
         raise OSError(0, reason)

@@ -20,7 +20,7 @@ from jaxcil.errors import JaxcilError, UsageError
 
 
 def labelled(images: Any, labels: Iterable[object] | None, *, test: bool = False) -> Sequence[Example]:
-    """A source's training or test split, or images with a label each."""
+    """Take a source's training or test split, or images with a label each."""
     if labels is None and _is_path(images):
         dataset = open_source(images)
         if not test or dataset.test is None:
@@ -35,7 +35,7 @@ def labelled(images: Any, labels: Iterable[object] | None, *, test: bool = False
 
 
 def to_forget(images: Any, labels: Iterable[object] | None) -> Sequence[Example]:
-    """As `labelled`, but a label is optional, so single files and folders without classes will do."""
+    """Take images as `labelled` does. A label is optional, so single files and folders without classes will do."""
     if labels is None and _is_path(images):
         found = locate(images)
         everything = list(found.walk()) if isinstance(found, Folder) else [found] if found else []
@@ -51,7 +51,7 @@ def to_forget(images: Any, labels: Iterable[object] | None) -> Sequence[Example]
 
 
 def from_memory(images: Any, labels: Iterable[Any] | None = None) -> list[Example]:
-    """An example for each image. Without labels, a folder stands for all the images under it."""
+    """Make an example for each image. Without labels, a folder stands for all the images under it."""
     if labels is None:
         ready = isinstance(images, list) and all(isinstance(image, Example) for image in images)
         return images if ready else list(ahead(_example, _taken(_several(images), folders=True)))
@@ -65,7 +65,7 @@ def from_memory(images: Any, labels: Iterable[Any] | None = None) -> list[Exampl
 
 
 def stream(images: Any) -> Iterator[Example]:
-    """As `from_memory` without labels, but lazily: an iterator is asked for an image only when its example is."""
+    """Make examples without labels, lazily. An iterator is asked for an image only when its example is."""
     images = _several(images)
     items = _taken(images, folders=True)
     return ahead(_example, items) if _is_held(images) else map(_example, items)

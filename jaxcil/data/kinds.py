@@ -39,7 +39,7 @@ _SIGNATURES: dict[str, tuple[int, bytes | tuple[bytes, ...]]] = {
 
 
 def is_image(file: File) -> bool:
-    """By its content, or by its name, so that a damaged image is reported and not passed over."""
+    """Tell an image by its content, or by its name, so that a damaged one is reported and not passed over."""
     if (suffix := file.suffix) in SUFFIXES:
         return True
     if suffix in _CURES or suffix == ".thm":  # A camera's thumbnail of a video.
@@ -55,7 +55,7 @@ def is_image(file: File) -> bool:
 
 
 def is_archive(file: File) -> bool:
-    """Whether it is named as a zip or tar file, or has no telling name and begins as one."""
+    """Say whether it is named as a zip or tar file, or has no telling name and begins as one."""
     if file.suffix in SUFFIXES or file.suffix in _CURES or is_pointer(start := file.start(262)):
         return False
     return is_named_archive(file.name) or start.startswith((b"PK\x03\x04", b"\x1f\x8b")) or start[257:] == b"ustar"
@@ -66,7 +66,7 @@ def is_pointer(content: bytes) -> bool:
 
 
 def content_of(file: File, size: int = -1) -> bytes:
-    """The bytes of a file that a source cannot do without."""
+    """Read the bytes of a file that a source cannot do without."""
     try:
         content = file.read(size)
     except OSError as error:
@@ -77,7 +77,7 @@ def content_of(file: File, size: int = -1) -> bytes:
 
 
 def advice(files: Iterable[File]) -> str:
-    """What the first file of a known but unread kind is, and the cure; or nothing."""
+    """Name the first file of a known but unread kind, and the cure, if there is one."""
     for file in files:
         start = file.start(132)
         if is_pointer(start):
@@ -96,7 +96,7 @@ def advice(files: Iterable[File]) -> str:
 
 
 def tally(suffixes: Counter[str]) -> str:
-    """Files that are not images, counted by kind."""
+    """Count files that are not images, by kind."""
     by_kind = [f"{count} {suffix or 'without a suffix'}" for suffix, count in suffixes.most_common()]
     return f"{counted(suffixes.total(), 'other file')} ({some(by_kind, 8)})"
 

@@ -10,7 +10,7 @@ _UNLABELLED = frozenset({"", "-1", "nan", "NaN", "NA", "N/A", "n/a", "#N/A", "<N
 
 
 def label_column(columns: Collection[str], declared: Sequence[str], chosen: str | None, where: str) -> str:
-    """The `chosen` column, one with a customary name, or else the only one that is `declared` to hold classes."""
+    """Pick the `chosen` column, one with a customary name, or else the only one that is `declared` to hold classes."""
     if chosen is not None:
         if chosen not in columns:
             choices = some(list(columns), 20)
@@ -25,7 +25,7 @@ def label_column(columns: Collection[str], declared: Sequence[str], chosen: str 
 
 
 def label_of(cell: object) -> str:
-    """The class that a cell names, or nothing. A column of numbers with gaps is often saved as floats."""
+    """Give the class that a cell names, or nothing. A column of numbers with gaps is often saved as floats."""
     text = "" if cell is None else cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
     text = text.strip()
     if whole := re.fullmatch(r"(-?\d+)\.0", text):

@@ -12,7 +12,7 @@ from jaxcil.errors import JaxcilError, some
 
 
 def table_labels(root: Folder, tables: Sequence[Table], column: str | None, images: Sequence[File]) -> Labelled:
-    """The rows by split, in the order that class folders would give. Unlisted `images` in a split are unlabelled."""
+    """List the rows by split, in the order of class folders. Unlisted `images` in a split are unlabelled."""
     main = max(tables, key=lambda table: (column in table.columns, bool(table.customary), len(table.columns)))
     names = label_columns(main, column)
     splits = _Splits(root, [*images, *(found[0] for table in tables for found in table.matches if found)])
@@ -54,7 +54,7 @@ def table_labels(root: Folder, tables: Sequence[Table], column: str | None, imag
 
 
 def require_agreement(folders: Labelled, listed: Labelled, tables: Sequence[Table]) -> None:
-    """Tables beside class folders must group the images as those do, though they may number the classes."""
+    """Refuse tables that group the images otherwise than the class folders do. They may number the classes."""
     classes = {image: class_name(label) for group in folders.values() for image, label in group if label}
     names = set(classes.values())
     meanings: dict[str, str] = {}
@@ -94,7 +94,7 @@ class _Splits:
         return next((name for name in self._folders(image) if name in self._names), "")
 
     def spelled(self, name: str) -> str:
-        """One spelling for `train.csv` and `train_images`."""
+        """Give one spelling for `train.csv` and `train_images`."""
         return self._spellings.setdefault(split_name(name) or name, name)
 
     def _folders(self, file: File) -> list[str]:

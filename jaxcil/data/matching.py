@@ -53,7 +53,7 @@ class Matcher:
                 break
 
     def matches(self, cell: str, row: Sequence[str] = ()) -> list[File]:
-        """The images that a cell may mean. The `row` can settle a tie, if it names one's folders."""
+        """Find the images that a cell may mean. The `row` can settle a tie, if it names one's folders."""
         if not cell:
             return []
         path = posixpath.normpath(_normal(cell).replace("\\", "/"))

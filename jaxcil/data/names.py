@@ -8,13 +8,13 @@ from jaxcil.errors import JaxcilError
 
 
 def words(name: str) -> list[str]:
-    """`seg_train2` and `SegTrain 2` both give seg, train and 2."""
+    """Split a name into words. `seg_train2` and `SegTrain 2` both give seg, train and 2."""
     spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
     return re.findall(r"[^\W\d_]+|\d+", spaced.lower())
 
 
 def squeezed(name: str) -> str:
-    """`File Name` and `file_name` both give filename."""
+    """Join a name's words. `File Name` and `file_name` both give filename."""
     return "".join(words(name))
 
 

@@ -17,7 +17,7 @@ _CIFAR_RECORD = 2 + 3 * 32 * 32  # The coarse label, the fine one, and three pla
 
 
 def read_official(root: Folder) -> Dataset | None:
-    """The download that is in `root`, or in its only subfolder, as unpacking leaves it."""
+    """Read the download that is in `root`, or in its only subfolder, as unpacking leaves it."""
     readers = {"train_test_split.txt": _cub, "split/train.csv": _mini_imagenet, "fine_label_names.txt": _cifar100}
     for marker, reader in readers.items():
         if isinstance(root.find(marker), File):

@@ -20,7 +20,7 @@ _TEXT = 2
 
 
 def turn(image: Image.Image) -> Image.Transpose | None:
-    """What sets a loaded image upright, if it is not."""
+    """Find what sets a loaded image upright, if it is not."""
     if _PLACES.isdisjoint(image.info):
         return None
     with contextlib.suppress(struct.error, SyntaxError, ValueError, TypeError, OSError):

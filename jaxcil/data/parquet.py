@@ -24,7 +24,7 @@ _NUMBER = re.compile(r"([-_. ]?(part|shard|chunk)?[-_. ]?\d+)$")
 
 
 def holds_images(file: File) -> bool | None:
-    """Whether it has a column of images; None if it cannot be read."""
+    """Say whether it has a column of images, or give None if it cannot be read."""
     try:
         with _opened(file) as parquet:
             return bool(_image_columns(parquet.schema_arrow))
@@ -33,13 +33,13 @@ def holds_images(file: File) -> bool | None:
 
 
 def plain_rows(file: File, limit: int | None) -> list[dict[str, Any]]:
-    """The rows of a file without images, which may be a label table."""
+    """Read the rows of a file without images, which may be a label table."""
     with _opened(file) as parquet:
         return list(itertools.islice(_rows(parquet), limit))
 
 
 def parquet_splits(root: Folder, files: Sequence[File], column: str | None) -> Readers:
-    """The files by split, as in `data/train-00000-of-00002.parquet` or `test/0.parquet`."""
+    """Group the files by split, as in `data/train-00000-of-00002.parquet` or `test/0.parquet`."""
     shards: dict[str, list[File]] = {}
     for file in files:
         shards.setdefault(_split_of(root.relative(file)), []).append(file)
@@ -52,7 +52,7 @@ def parquet_splits(root: Folder, files: Sequence[File], column: str | None) -> R
 
 
 def read_parquet(files: Sequence[File], column: str | None) -> Rows:
-    """The labelled rows of all files in order."""
+    """Read the labelled rows of all files in order."""
     spool, examples, unlabelled = Spool(), [], 0
     declared: list[str] = []
     bare: set[str] = set()

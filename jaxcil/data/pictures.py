@@ -17,7 +17,7 @@ _LOCKS = [threading.Lock() for _ in range(251)]
 
 
 def from_picture(image: Any, name: str, label: object, *, copy: bool = False) -> Example:
-    """For a Pillow image or an array. Without `copy`, it must stay as it is while the example is in use."""
+    """Make an example of a Pillow image or an array. Without `copy`, that must not change while it is in use."""
     if not isinstance(image, Image.Image):
         image = arrays.pixels(image, name)
 
@@ -44,7 +44,7 @@ def is_encoded(item: Any) -> bool:
 
 
 def from_encoded(image: Any, name: str, label: object) -> Example:
-    """For the bytes of an image file, or the file itself."""
+    """Make an example of the bytes of an image file, or of the file itself."""
     if isinstance(image, io.IOBase) and isinstance(path := getattr(image, "name", None), str):
         name = path
     content = _read(image, name) if hasattr(image, "read") else bytes(image)

@@ -12,7 +12,7 @@ OnUnreadable = Callable[[str], object]  # Gets a message for each image that is 
 def screened[Result](
     work: Callable[[Sequence[Example]], Result], examples: Sequence[Example], on_unreadable: OnUnreadable | None
 ) -> Result:
-    """`work(examples)`. If any is unreadable, name them all; then stop, or with `on_unreadable` do the rest.
+    """Call `work(examples)`. If any is unreadable, name them all; then stop, or with `on_unreadable` do the rest.
 
     `work` must change nothing before it has decoded its images.
     """

@@ -44,12 +44,12 @@ def split_name(name: str) -> SplitName | None:
 
 
 def is_plain_split(name: str) -> bool:
-    """Whether it says nothing else than a split, as `bullet_train` and `test_tube` do."""
+    """Say whether a name says nothing else than a split, unlike `bullet_train` and `test_tube`."""
     return (parsed := split_name(name)) is not None and not parsed.family
 
 
 def are_paired(names: Iterable[str]) -> bool:
-    """Whether a training split is among them, with another split of its family."""
+    """Say whether a training split is among them, with another split of its family."""
     parsed = set(filter(None, map(split_name, names)))
     return any(each.kind != "train" and SplitName("train", each.family) in parsed for each in parsed)
 

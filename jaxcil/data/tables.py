@@ -21,7 +21,7 @@ type Grid = tuple[list[list[str]], list[str] | None]
 
 
 def read_grid(file: File, limit: int | None = None) -> Grid:
-    """A table, or its first `limit` rows. Bytes that are not Unicode become UNDECODED, and matter only if used."""
+    """Read a table, or its first `limit` rows. Bytes that are not Unicode become UNDECODED, and matter if used."""
     if file.suffix == ".parquet":
         from jaxcil.data.parquet import plain_rows  # Other sources should not wait for pyarrow.
 

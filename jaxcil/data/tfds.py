@@ -21,7 +21,7 @@ _ID_FEATURES = ("id", "image/filename", "file_name")
 
 
 def tfds_splits(name: str, column: str | None) -> Readers:
-    """`name` is as `tfds.load` takes it. Data sets are kept in TFDS_DATA_DIR."""
+    """Open a data set by the name that `tfds.load` takes. Data sets are kept in TFDS_DATA_DIR."""
     try:
         import tensorflow_datasets as tfds
     except ImportError:

@@ -38,7 +38,7 @@ class File:
         return self.name.rpartition(".")[0] or self.name
 
     def start(self, size: int = 64) -> bytes:
-        """The first bytes, which say what kind of file it is, or none if it cannot be read."""
+        """Read the first bytes, which say what kind of file it is, or none if it cannot be read."""
         try:
             return self.read(size)
         except OSError:
@@ -64,7 +64,7 @@ class Folder:
         return [entry for entry in self.entries if not isinstance(entry, File)]
 
     def find(self, path: str) -> File | Folder | None:
-        """The entry at a relative path."""
+        """Find the entry at a relative path."""
         name, _, rest = path.partition("/")
         entry = next((entry for entry in self.entries if entry.name == name), None)
         if not rest:
@@ -75,7 +75,7 @@ class Folder:
         return entry.path.removeprefix(joined(self.path, ""))
 
     def walk(self, *, remember: bool = True) -> Iterator[File]:
-        """The files at any depth, in a fixed order. Without `remember`, memory does not grow with their number."""
+        """Yield the files at any depth, in a fixed order. Without `remember`, that takes constant memory."""
         for entry in self.entries if remember else self.scan():
             if isinstance(entry, File):
                 yield entry

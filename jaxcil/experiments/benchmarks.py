@@ -47,11 +47,11 @@ class Benchmark:
         return Path(os.environ.get("JAXCIL_DATA") or "data").expanduser() / self.folder
 
     def is_papers(self, train: int, test: int) -> bool:
-        """The papers do not state every count, so these are matched to 1 %."""
+        """Say whether these are the paper's counts. Papers do not state every count, so 1 % is allowed."""
         return np.allclose((train, test), self.images, rtol=0.01, atol=0)
 
     def locate(self) -> str:
-        """The paper's own files if they are there, or else the copy that tensorflow-datasets can fetch."""
+        """Find the paper's own files if they are there, or else the copy that tensorflow-datasets can fetch."""
         if self.home.exists():
             return str(self.home)
         if not self.tfds:

@@ -30,7 +30,7 @@ _log = logging.getLogger(__name__)
 
 @contextlib.contextmanager
 def claimed(out: Path | str) -> Iterator[tuple[Path, Writer]]:
-    """The local folder to work in, and the writer that all changes to it go through."""
+    """Claim a run's directory. Yields the local folder to work in, and the writer that all changes go through."""
     with contextlib.ExitStack() as stack:
         if remote.is_remote(out):
             folder, push = stack.enter_context(remote.mirrored(str(out), lambda name: bool(_OURS.fullmatch(name))))
@@ -50,7 +50,7 @@ def claimed(out: Path | str) -> Iterator[tuple[Path, Writer]]:
 
 
 def open_results(wanted: Results, given: Collection[str], folder: Path, out: object) -> Results:
-    """The results so far, if they are of the experiment `wanted`.
+    """Read the results so far, if they are of the experiment `wanted`.
 
     `given` are the settings that the user chose, and `out` is the folder as the user knows it.
     """
@@ -72,7 +72,7 @@ def open_results(wanted: Results, given: Collection[str], folder: Path, out: obj
 
 
 def open_checkpoints(results: Results, names: Collection[str]) -> Checkpoints:
-    """Those that the run began with, of which `names` are checked at once."""
+    """Reopen the checkpoints that the run began with. Those in `names` are checked at once."""
     checkpoints = Checkpoints(results.checkpoints, origins=results.origins, cure="Restore it, or choose another --out.")
     for name in names:
         checkpoints[name]

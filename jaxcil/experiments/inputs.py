@@ -27,7 +27,7 @@ def open_inputs(experiment: Experiment) -> Inputs:
 
 
 def class_names(experiment: Experiment, classes: list[str]) -> dict[str, str]:
-    """What to call each class in a sentence, where that is not its own name."""
+    """Find what to call each class in a sentence, where that is not its own name."""
     if experiment.names:
         names = {class_name(key): name for key, name in yaml_text.names(Path(experiment.names).expanduser()).items()}
         if not names.keys() & set(classes):

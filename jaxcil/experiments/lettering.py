@@ -22,7 +22,7 @@ class Lettering(NamedTuple):
 
 
 def lettering(names: Sequence[str]) -> Lettering:
-    """A label for each name, and fonts that can draw them. A name that no font can is numbered, and the key logged."""
+    """Label each name, with fonts that can draw it. A name that no font can draw is numbered, and the key logged."""
     labels = [name if len(name) <= 36 else f"{name[:16]}...{name[-17:]}" for name in names]
     families, missing = _fonts_for(set("".join(labels)))
     key = []

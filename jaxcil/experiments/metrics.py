@@ -17,7 +17,7 @@ class Measurement(NamedTuple):
 def measure(
     scores: Float[np.ndarray, "images classes"], labels: Int[np.ndarray, " images"], task_sizes: Sequence[int]
 ) -> Measurement:
-    """The images come task by task, `task_sizes` of each. Ties go to the earlier column."""
+    """Measure accuracy on images that come task by task, `task_sizes` of each. Ties go to the earlier column."""
     own = np.take_along_axis(scores, labels[:, None], axis=1)
     earlier = np.arange(scores.shape[1]) < labels[:, None]
     ranks = (~(scores <= own) | ((scores == own) & earlier)).sum(axis=1)  # So written, NaN never ranks first.
@@ -27,7 +27,7 @@ def measure(
 
 
 def forgetting(matrix: Sequence[Sequence[float] | None]) -> float | None:
-    """How far each task but the last has fallen from its best accuracy, on average. It needs every row."""
+    """Measure how far each task but the last has fallen from its best accuracy, on average. It needs every row."""
     rows = [row for row in matrix if row]
     if len(rows) < len(matrix):
         return None
@@ -36,7 +36,7 @@ def forgetting(matrix: Sequence[Sequence[float] | None]) -> float | None:
 
 
 def mean(values: Sequence[float | None]) -> float | None:
-    """None unless every value was measured."""
+    """Average the values, if every one was measured."""
     known = [value for value in values if value is not None]
     return float(np.mean(known)) if known and len(known) == len(values) else None
 

@@ -24,7 +24,7 @@ _CURVES = {
 
 
 def accuracy_png(results: Results) -> bytes:
-    """Accuracy against the classes seen, beside the task matrix; both are means over the seeds."""
+    """Plot accuracy against the classes seen, beside the task matrix; both are means over the seeds."""
     figure = Figure(figsize=(11, 4.4), dpi=130, layout="constrained")
     curve, grid = figure.subplots(1, 2, width_ratios=(6, 5))
     runs = results.runs
@@ -62,7 +62,7 @@ def accuracy_png(results: Results) -> bytes:
 
 
 def curves_png(runs: Sequence[tuple[str, Results]]) -> bytes:
-    """The mean accuracy of several labelled runs on one split."""
+    """Plot the mean accuracy of several labelled runs on one split."""
     figure = Figure(figsize=(11, max(4, 0.25 * len(runs))), dpi=110, layout="constrained")
     axes, lines = figure.subplots(), []
     for at, (_, results) in enumerate(runs):
@@ -76,7 +76,7 @@ def curves_png(runs: Sequence[tuple[str, Results]]) -> bytes:
 
 
 def legend(figure: Figure, artists: Sequence[Artist], names: Sequence[str]) -> None:
-    """Beside the axes. Matplotlib would drop a label that starts with `_`, so they are set afterwards."""
+    """Put a legend beside the axes. Matplotlib would drop a label that starts with `_`, so they are set afterwards."""
     labels, style, _ = lettering(names)
     box = figure.legend(artists, ["."] * len(labels), loc="outside right upper", fontsize=8)
     for text, label in zip(box.get_texts(), labels, strict=True):
@@ -84,7 +84,7 @@ def legend(figure: Figure, artists: Sequence[Artist], names: Sequence[str]) -> N
 
 
 def confusion_png(evaluation: Evaluation) -> bytes:
-    """The confusion matrix. With too many classes to read, it shows those in the commonest confusions."""
+    """Plot the confusion matrix. With too many classes to read, it shows those in the commonest confusions."""
     confused = [name for confusion in evaluation.confusions for name in confusion[:2]]
     everyone = list(dict.fromkeys([*confused, *evaluation.counts]))
     names = sorted(everyone[:_MAX_CONFUSED_CLASSES])

@@ -27,7 +27,7 @@ class Row(NamedTuple):
     results: Results  # With the finished seeds of every folder that ran this experiment.
 
     def figure(self, name: str) -> tuple[float | None, float | None]:
-        """The mean over seeds, and the standard deviation if there are several."""
+        """Give the mean over seeds, and the standard deviation if there are several."""
         values = [value for run in self.results.runs if (value := run.headline[name]) is not None]
         if len(values) < len(self.results.runs):
             return None, None
@@ -49,7 +49,7 @@ class Table(NamedTuple):
     rows: list[Row]
 
     def cells(self) -> tuple[list[str], list[list[str]]]:
-        """Headings and rows as text. A published figure stands beside ours, if any row has one."""
+        """Give headings and rows as text. A published figure stands beside ours, if any row has one."""
         columns = {"Run": [row.label for row in self.rows], "Seeds": [str(len(row.results.runs)) for row in self.rows]}
         for name, heading in FIGURES.items():
             columns[heading] = [_spread(*row.figure(name)) for row in self.rows]
@@ -61,7 +61,7 @@ class Table(NamedTuple):
 
 
 def read(places: Sequence[str]) -> dict[str, Results]:
-    """The results in or under each place, by the part of their folder's path that tells them apart."""
+    """Read the results in or under each place, by the part of their folder's path that tells them apart."""
     found: dict[str, Results] = {}
     for place in places:
         if not (files := remote.find(place, "results.json")):
@@ -74,7 +74,7 @@ def read(places: Sequence[str]) -> dict[str, Results]:
 
 
 def tables(found: dict[str, Results]) -> list[Table]:
-    """Folders of one experiment merge into a row if their seeds differ. Different splits never share a table."""
+    """Group runs into a table for each split. Folders of one experiment merge into a row if their seeds differ."""
     groups: dict[str, list[Row]] = {}
     for label, results in found.items():
         if not (runs := [run for run in results.runs if run.finished]):

@@ -142,7 +142,7 @@ class Results(BaseModel):
         return all(run.finished for run in self.runs)
 
     def differences(self, wanted: Self) -> list[str]:
-        """What would make `wanted` another experiment. Where the data lies is not part of that."""
+        """List what would make `wanted` another experiment. Where the data lies is not part of that."""
         before, after = self._identity(), wanted._identity()
         if self.method != wanted.method:
             before, after = {"method": self.method}, {"method": wanted.method}

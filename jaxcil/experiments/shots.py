@@ -14,13 +14,13 @@ from jaxcil.experiments.benchmarks import TABLES
 
 @functools.cache
 def standard() -> dict[str, list[list[str]]]:
-    """For each benchmark that has them, the entries of the second task, the third, and so on."""
+    """Read the lists of each benchmark that has them: the entries of the second task, the third, and so on."""
     table = yaml_text.load((TABLES / "shots.yaml").read_bytes(), "shots.yaml")
     return {name: [task.split() for task in tasks] for name, tasks in table.items()}
 
 
 def listed(lists: str, task: int, source: Sequence[Example], classes: Sequence[str], shots: int) -> list[Example]:
-    """The images that `lists` gives a task, counted from 1. They must be `shots` of each of its `classes`.
+    """Find the images that `lists` gives a task, counted from 1. They must be `shots` of each of its `classes`.
 
     `lists` is a folder, or the name of a benchmark.
     """

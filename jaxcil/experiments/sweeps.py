@@ -29,7 +29,7 @@ def build(
     sweeps: Iterable[str] = (),
     only: Sequence[str] = (),
 ) -> dict[str, Experiment]:
-    """Experiments by folder, which is "" without a sweep. The command line overrides the file."""
+    """Make experiments by folder, which is "" without a sweep. The command line overrides the file."""
     values, axes = _read(file) if file else ({}, {})
     given = {key: value for key, value in options.items() if value is not None} | yaml_text.assignments(assignments)
     varied = {key: _axis(key, listed) for key, listed in yaml_text.sweeps(sweeps).items()}

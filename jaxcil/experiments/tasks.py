@@ -51,7 +51,7 @@ def partition(dataset: Dataset, experiment: Experiment) -> Partition:
 
 
 def class_order(classes: Sequence[str], seed: int) -> list[str]:
-    """The field's order, which comes from NumPy's legacy generator."""
+    """Shuffle the classes as the field does, with NumPy's legacy generator."""
     return [classes[index] for index in np.random.RandomState(seed).permutation(len(classes))]
 
 
@@ -73,7 +73,7 @@ def make_tasks(images: Partition, experiment: Experiment, seed: int) -> list[Tas
 
 
 def fingerprint(streams: Sequence[Sequence[Task]]) -> str:
-    """Changes with any image's content, class, task, side of the split or place in the order; not with paths."""
+    """Hash each image's content, class, task, side of the split and place in the order, but not its path."""
     content = [
         [[example.label, example.digest.hex()] for example in side]
         for tasks in streams
@@ -84,7 +84,7 @@ def fingerprint(streams: Sequence[Sequence[Task]]) -> str:
 
 
 def image_fingerprint(images: Partition) -> str:
-    """The same for the images and their classes alone, whatever a seed makes of them."""
+    """Hash the images and their classes alone, whatever a seed makes of them."""
     return fingerprint([[Task([], train, images.test[name])] for name, train in images.train.items()])
 
 

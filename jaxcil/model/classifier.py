@@ -132,7 +132,7 @@ class Classifier:
         return self
 
     def predict(self, images: Images, top: int = 5, *, on_unreadable: OnUnreadable | None = None) -> list[Prediction]:
-        """A prediction for each image, in order. A folder stands for all the images under it."""
+        """Classify each image, in order. A folder stands for all the images under it."""
         faults: list[str] = []
         learner = self._learner  # One model answers for all the images, whatever another thread learns meanwhile.
         predictions = list(self._stream(lambda: learner, images, top, on_unreadable or faults.append, ramp=False))
@@ -143,11 +143,11 @@ class Classifier:
     def stream(
         self, images: Images, top: int = 5, *, on_unreadable: OnUnreadable | None = None
     ) -> Iterator[Prediction]:
-        """As `predict`, for any number of images in constant memory. No feature is written to disk."""
+        """Classify any number of images in constant memory. No feature is written to disk."""
         return self._stream(lambda: self._learner, images, top, on_unreadable, ramp=True)
 
     def scores(self, images: Images, base: Context | None = None) -> Float[np.ndarray, "images classes"]:
-        """The method's own scores, with a column for each of `classes`."""
+        """Compute the method's own scores, with a column for each of `classes`."""
         return _scores(_learned(self._learner), given.from_memory(images), base or self.context())
 
     def predictor(self) -> Predictor:
@@ -215,7 +215,7 @@ class Classifier:
         devices.require_memory([*self.method.prepare(workload, self.context()), *([copy] if held else [])])
 
     def context(self, cache: FeatureCache | None = None) -> Context:
-        """Surroundings for one job. The features that it computes stay in memory as long as it does."""
+        """Make the surroundings for one job. The features that it computes stay in memory as long as it does."""
         concurrency.require_unforked()
         return Context(self.checkpoints, cache or FeatureCache(), self.seed, progress=self.progress)
 

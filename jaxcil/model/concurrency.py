@@ -10,7 +10,7 @@ _first_process = functools.cache(os.getpid)
 
 
 def require_unforked() -> None:
-    """Call this before JAX computes. Its threads do not survive a fork, so a child would wait for them for ever."""
+    """Refuse to compute in a forked child. JAX's threads do not survive a fork, so it would wait for ever."""
     if _first_process() != os.getpid():
         raise JaxcilError(
             "This process was forked after a model was loaded or used, and JAX cannot run across a fork. "

@@ -31,7 +31,7 @@ class Observer:
         return [example._replace(load=functools.partial(self._load, example)) for example in examples]
 
     def pixels(self, examples: Sequence[Example], base: Context) -> list[bytes]:
-        """The digest of each picture. Only those that were neither seen nor cached are decoded."""
+        """Give the digest of each picture. Only those that were neither seen nor cached are decoded."""
 
         def of(position: int) -> bytes:
             if examples[position].digest not in self.seen:

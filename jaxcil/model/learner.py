@@ -49,18 +49,18 @@ class Learner:
         return dataclasses.replace(base, classes=tuple(self.classes), names=names, counts=counts)
 
     def exact(self, base: Context, task: int) -> Context:
-        """The context for a task's images. Those that can be forgotten need features that any device reproduces."""
+        """Make the context for a task. Images that can be forgotten need features that any device reproduces."""
         automatic = getattr(self.method, "dtype", None) == "auto"
         return dataclasses.replace(base, exact=automatic and not self.method.why_permanent(task))
 
     def features(self, examples: Sequence[Example], base: Context) -> np.ndarray | None:
-        """What the head would take in for each example, if that can be told before learning it."""
+        """Compute what the head would take in for each example, if that can be told before learning it."""
         if self.state is None and not isinstance(self.method, ClosedForm):
             return None
         return self.method.learned_features(self.state, examples, self.context(base))
 
     def copy(self) -> Self:
-        """A learner whose state can be consumed, while this one goes on answering."""
+        """Make a learner whose state can be consumed, while this one goes on answering."""
         return dataclasses.replace(self, state=jax.tree.map(_copy, self.state))
 
     def learn(self, examples: Sequence[Example], base: Context, pixels: Mapping[bytes, bytes] | None = None) -> Self:
@@ -129,7 +129,7 @@ class Learner:
         return dataclasses.replace(self, names=names)
 
     def label(self, row: int) -> str:
-        """The class that a ledger row belongs to; empty if format 1 dropped it."""
+        """Name the class that a ledger row belongs to, which is empty if format 1 dropped it."""
         return "" if self.ledger.labels[row] == RETIRED else self._class_list[self.ledger.labels[row]]
 
     def _renamed(self, classes: Mapping[str, str]) -> Self:

@@ -14,7 +14,7 @@ _log = logging.getLogger(__name__)
 
 
 def count(learner: Learner, examples: Sequence[Example]) -> Change:
-    """How many of the images are new, have other labels than they had, or neither."""
+    """Count how many of the images are new, have other labels than they had, or neither."""
     known, new, moved = learner.ledger.rows_by_digest(), 0, 0
     for digest, copies in (groups := _by_content(examples)).items():
         learned = {label for row in known.get(digest, []) if (label := learner.label(row)) and not is_retired(label)}
@@ -24,7 +24,7 @@ def count(learner: Learner, examples: Sequence[Example]) -> Change:
 
 
 def to_rename(learner: Learner, examples: Sequence[Example]) -> dict[str, str]:
-    """New labels for whole classes: retired ones that return, and those whose every image is given under another."""
+    """Find classes that take a new label: retired ones that return, and those given wholly under another."""
     given, labels = _by_content(examples), {example.label for example in examples}
     returning = {pseudonym(label): label for label in labels if pseudonym(label) in learner.classes}
     shared: dict[str, set[str]] = {}  # For each class, the labels that all its images are given under.
@@ -64,7 +64,7 @@ def report_shared(examples: Sequence[Example]) -> None:
 
 
 def to_forget(learner: Learner, examples: Sequence[Example]) -> list[Removal]:
-    """An image loses the labels that it is given under, or all of them if it was learned under none of those."""
+    """Find the rows to remove: an image's under its given labels, or all its rows if it has none of those."""
     known, groups = learner.ledger.rows_by_digest(), _by_content(examples)
     if unknown := [next(iter(copies.values())).name for digest, copies in groups.items() if digest not in known]:
         raise JaxcilError(

@@ -53,7 +53,7 @@ class FeatureCache:
         compute: Callable[[list[int]], Iterable[np.ndarray]],
         subject: bytes | None = None,
     ) -> np.ndarray:
-        """A row for each item. `compute` gets the positions of unknown ones, and yields their rows in batches.
+        """Give a row for each item. `compute` gets the positions of unknown ones, and yields their rows in batches.
 
         Each item is its own subject, unless they are to be erased together as one `subject`.
         """
@@ -99,7 +99,7 @@ class FeatureCache:
 
 
 def subjects_with(encoder: bytes, rows: Iterable[np.ndarray]) -> set[bytes]:
-    """The subjects on disk for which `encoder` gave one of these rows."""
+    """Find the subjects on disk for which `encoder` gave one of these rows."""
     wanted, found = {row.astype("<f4").tobytes() for row in rows}, set[bytes]()
     if wanted and _exists():
         with _transaction(writing=False) as database:

@@ -29,7 +29,7 @@ def write_json(path: Path, content: Any) -> None:
 
 
 def parse_json(content: bytes) -> dict[str, Any]:
-    """An object that `write_json` could write again, or a ValueError."""
+    """Parse an object that `write_json` could write again, or raise a ValueError."""
 
     def finite(text: str) -> float:
         if not math.isfinite(number := float(text)):

@@ -33,7 +33,7 @@ class Index(pydantic.BaseModel):
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        """Without an index, as in format 1, every snapshot that has a manifest is kept."""
+        """Read a folder's index. Without one, as in format 1, every snapshot that has a manifest is kept."""
         if not (path := folder / INDEX).exists():
             return cls(kept=_with_manifests(folder), stale=[])
         with seals.reporting_damage(path):
@@ -56,11 +56,11 @@ class Index(pydantic.BaseModel):
         return folder / self.kept[-1] if self.kept else None
 
     def home(self, name: str) -> str:
-        """What a snapshot records of where it was written."""
+        """Give what a snapshot records of where it was written."""
         return f"{self.identity}/{name}"
 
     def left_over(self, folder: Path) -> list[str]:
-        """Snapshots that were written here, and then had a backup copied over them. A renamed copy is not one."""
+        """List snapshots that were written here before a backup was copied over them. A renamed copy is not one."""
         return [name for name, manifest in self._unlisted(folder).items() if manifest.get("home") == self.home(name)]
 
     def _unlisted(self, folder: Path) -> dict[str, dict[str, Any]]:
@@ -73,7 +73,7 @@ class Index(pydantic.BaseModel):
 
 
 def read_manifest(snapshot: Path) -> dict[str, Any]:
-    """Its `checksums` name every file that jaxcil wrote there."""
+    """Read a snapshot's manifest. Its `checksums` name every file that jaxcil wrote there."""
     with seals.reporting_damage(snapshot):
         manifest = seals.read(snapshot / MANIFEST)
         if not isinstance(manifest.get("checksums"), dict):

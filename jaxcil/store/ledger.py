@@ -46,15 +46,15 @@ class Ledger(NamedTuple):
         return dict(rows)
 
     def pixels_by_digest(self) -> dict[bytes, bytes]:
-        """For the images whose pixels were recorded."""
+        """Map the images' digests to their pictures', where those were recorded."""
         return {self.digests[row].tobytes(): self.pixels[row].tobytes() for row in np.flatnonzero(self.pixels.any(1))}
 
     def lacks_pixels(self) -> Bool[np.ndarray, " images"]:
-        """The rows that only their features can tell from a copy with other metadata."""
+        """Mark the rows that only their features can tell from a copy with other metadata."""
         return ~self.pixels.any(axis=1) & self.prints.any(axis=1)
 
     def digests_by_features(self, features: np.ndarray) -> list[bytes | None]:
-        """For each feature, the digest of an image that lacks pixels and was learned with that feature, if any."""
+        """Find for each feature an image without pixels that was learned with it, if any, and give its digest."""
         rows = np.flatnonzero(self.lacks_pixels())
         rows, prints = rows[np.argsort(self.prints[rows, 0])], _fingerprints(features)
         spans = np.searchsorted(self.prints[rows, 0], prints[:, :1] + [-_PRINT_TOLERANCE, _PRINT_TOLERANCE])
@@ -69,7 +69,7 @@ class Ledger(NamedTuple):
         return np.bincount(self.labels[self.labels != RETIRED], minlength=classes)
 
     def matches(self, rows: Sequence[int], features: np.ndarray) -> Bool[np.ndarray, " rows"]:
-        """Whether these are still the features that the rows were learned with."""
+        """Say whether these are still the features that the rows were learned with."""
         return np.abs(self.prints[rows] - _fingerprints(features)).max(axis=1) < _PRINT_TOLERANCE
 
     def plus(self, other: Self) -> Self:

@@ -17,11 +17,11 @@ class Origin(pydantic.BaseModel):
     tokenizer: dict[str, str] = {}  # A digest of each of its files, once it has been used.
 
     def seen_from(self, model: Path) -> Self:
-        """For saving. In memory, `relative` is absolute."""
+        """Make `relative` start from a model's folder, for saving. In memory, it is absolute."""
         if not self.relative or Path(self.relative).anchor != model.anchor:  # No way leads to another drive.
             return self
         return self.model_copy(update={"relative": Path(self.relative).relative_to(model, walk_up=True).as_posix()})
 
     def beside(self, model: Path) -> Self:
-        """The reverse of `seen_from`."""
+        """Undo `seen_from`."""
         return self.model_copy(update={"relative": self.relative and os.path.normpath(model / self.relative)})

@@ -22,7 +22,7 @@ def is_remote(place: object) -> bool:
 
 @contextlib.contextmanager
 def mirrored(url: str, wanted: Callable[[str], bool]) -> Iterator[tuple[Path, Callable[[], None]]]:
-    """A folder with the `wanted` files under `url`, and a function that makes the bucket follow its changes."""
+    """Copy the `wanted` files under `url` to a folder. Yields that, and a function that uploads its changes."""
     with tempfile.TemporaryDirectory(dir=cache_folder()) as temporary:
         folder = Path(temporary)
         with _reporting(url):

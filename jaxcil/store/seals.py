@@ -19,7 +19,7 @@ def sealed(record: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def read(path: Path) -> dict[str, Any]:
-    """A record whose seal holds, or one of format 1, which has none. Call this under `reporting_damage`."""
+    """Read a record whose seal holds, or one of format 1, which has none. Call this under `reporting_damage`."""
     record = parse_json(path.read_bytes())
     if (found := record.get("format", 1)) > FORMAT:
         raise JaxcilError(f"{path.parent} has format {found}, and this jaxcil reads up to {FORMAT}. Upgrade it.")

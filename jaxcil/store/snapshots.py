@@ -47,7 +47,7 @@ class Snapshot(NamedTuple):
         return safetensors.numpy.load_file(path) if path.exists() else format1.read_arrays(self.path / part)
 
     def hold(self, part: str) -> Callable[[], dict[str, Any]]:
-        """A way to read a part later. Its files stay open, so it outlives a move or a newer save."""
+        """Give a way to read a part later. Its files stay open, so it outlives a move or a newer save."""
         files: dict[str, IO[bytes]] = {}
 
         def read() -> dict[str, Any]:
@@ -101,7 +101,7 @@ def save(folder: Path, parts: Mapping[str, Any], manifest: dict[str, Any], keep:
 
 
 def latest(folder: Path) -> Path | None:
-    """The current snapshot in `folder`, which may also be a snapshot itself."""
+    """Find the current snapshot in `folder`, which may also be a snapshot itself."""
     while True:
         index = Index.read(folder)
         try:
@@ -115,7 +115,7 @@ def latest(folder: Path) -> Path | None:
 
 
 def read[Result](folder: Path, reader: Callable[[Snapshot], Result]) -> Result | None:
-    """What `reader` makes of the current snapshot, if any. It starts again if a writer replaces that meanwhile."""
+    """Apply `reader` to the current snapshot, if any. It starts again if a writer replaces that meanwhile."""
     while path := latest(folder):
         try:
             with seals.reporting_damage(path):

@@ -23,5 +23,5 @@ class Writer:
             self._last = self._thread.submit(run, self._last)
 
     def wait(self) -> None:
-        """Call this before copying arrays for the next job, so that copies do not pile up."""
+        """Wait for the jobs so far. Do so before copying arrays for the next, so that copies do not pile up."""
         self._last.result()

@@ -8,6 +8,7 @@ from PIL import Image, PngImagePlugin
 
 from jaxcil.data import from_memory
 from jaxcil.data.decode import decode, decode_picture, open_header
+from jaxcil.encoders.views import View
 from jaxcil.errors import UnreadableError
 from tests import tiny
 
@@ -209,6 +210,14 @@ def test_the_pixel_limit_is_above_any_camera_and_needs_only_the_header():
     for side in (23_000, 900_000):
         with pytest.raises(UnreadableError, match="more than 500 million pixels"):
             open_header(claiming(side, side), "x")
+    with pytest.raises(Image.DecompressionBombError):  # The rest of the program keeps Pillow's own limit.
+        Image.open(io.BytesIO(claiming(23_200, 17_400)))
+
+
+def test_a_picture_above_pillows_own_limit_can_be_cropped(monkeypatch):
+    content, view = saved(np.full((40, 900), 7, np.uint8)), View(8, 8, (0.5,) * 3, (0.5,) * 3)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    assert (view.fixed(decode(content, "x")) == 7).all() and Image.MAX_IMAGE_PIXELS == 10
 
 
 def test_a_file_that_changes_after_listing_is_not_taken_for_the_old_one(tmp_path):

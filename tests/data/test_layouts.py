@@ -24,6 +24,7 @@ POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
         ("trainset", "testset"),
         ("Train Images", "Test Images"),
         ("trainval", "test"),
+        ("ｔｒａｉｎ", "ＴＥＳＴ　Ｓｅｔ"),  # Full-width, as a Japanese keyboard types them.
         ("train2017", "val2017"),
         ("seg_train/seg_train", "seg_test/seg_test"),
         ("train/images", "valid/images"),

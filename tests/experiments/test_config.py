@@ -29,12 +29,12 @@ def test_files_as_people_save_them(tmp_path, content):
 
 
 def test_flags_beat_the_file_and_assignments_reach_both_levels(tmp_path):
-    assignments = ["epochs=0", "test_per_class = 4", "encoders=a/b,c/d", "templates=a {}, a bird: rare", "cse=false"]
+    assignments = ["epochs=0", "test_per_class = 4", "encoders=a/b,c/d", "templates=a {}, a bird: rare", "ugc=false"]
     experiment = read(tmp_path, CLEAN, {"tasks": 5, "method": None}, assignments)
     assert (experiment.tasks, experiment.method, experiment.test_per_class) == (5, "vila", 4)
     method = create("vila", experiment.settings)
     assert (method.epochs, method.encoders, method.templates) == (0, ("a/b", "c/d"), ("a {}, a bird: rare",))
-    assert method.cse is False
+    assert method.ugc is False
     assert read(tmp_path, CLEAN, {"base": 6, "ways": 2, "shots": 1}).protocol["tasks"] is None
 
 
@@ -82,7 +82,8 @@ def sweep(tmp_path):
 def test_a_sweep_is_the_product_of_its_axes(sweep):
     points = build(sweep, {})
     assert list(points) == ["all/top_k-1", "all/top_k-5", "db/top_k-1", "db/top_k-5"]
-    assert points["db/top_k-5"].settings == {"epochs": 3, "ridge": "1e-2", "ugc": False, "cse": False, "top_k": 5}
+    assert points["db/top_k-5"].settings == {"epochs": 3, "ridge": "1e-2", "ugc": False, "cse": False}  # top_k is idle.
+    assert points["all/top_k-5"].settings == {"epochs": 3, "ridge": "1e-2", "top_k": 5}
     assert list(build(sweep, {}, only=["db"])) == ["db/top_k-1", "db/top_k-5"]
     assert list(build(sweep, {}, ["top_k=2"], ["rank=4,8"], ["all"])) == ["all/rank-4", "all/rank-8"]
     with pytest.raises(UsageError, match="Did you mean 'all'"):

@@ -9,6 +9,7 @@ from jaxcil.data import open_source
 from jaxcil.errors import UsageError
 from jaxcil.experiments.diagnostics import charts, geometry, probes
 from jaxcil.model.outcomes import Evaluation, Prediction
+from tests.experiments.test_loop import untuned
 
 AXES = np.eye(4)
 
@@ -55,7 +56,7 @@ def test_per_class_gain():
 
 
 def test_cse_corrections_are_the_predictions_that_change(colours, small):
-    model = Classifier("vila", **small | {"epochs": 0, "text_weight": 30}).learn(colours)  # Loud, random names.
+    model = Classifier("vila", **untuned(small) | {"text_weight": 30}).learn(colours)  # Loud, random names.
     changes = probes.cse_corrections(model, colours)
     wrong = [each.path for each in model.predict(colours / "test") if f"/{each.label}/" not in each.path]
     assert wrong and sorted(change.path for change in changes["broken"]) == wrong and not changes["fixed"]
@@ -66,6 +67,7 @@ def test_cse_corrections_are_the_predictions_that_change(colours, small):
 def test_gradient_norms_and_fisher_information_match_finite_differences(colours, small_pkt):
     """With one image and no other loss, both come from the gradient of log p(label | image)."""
     settings = small_pkt | {"alpha": 0, "beta": 0, "logits": "cosine", "incremental_epochs": 2, "learning_rate": 1e-12}
+    del settings["text_encoder"]
     model, image = Classifier("privilege", **settings).learn(colours), colours / "test/red/0.png"
     tokens, column = model.state.additions["tokens"].copy(), list(model.classes).index("green")
     context, slopes = model.context(), []

@@ -16,9 +16,13 @@ from jaxcil.experiments import loop, report
 from jaxcil.experiments.config import Experiment
 
 
+def untuned(settings):
+    return {key: value for key, value in settings.items() if key not in ("rank", "batch_size")} | {"epochs": 0}
+
+
 @pytest.fixture
 def experiment(colours, small):
-    return Experiment(data=str(colours), method="vila", tasks=3, settings=small | {"epochs": 0})
+    return Experiment(data=str(colours), method="vila", tasks=3, settings=untuned(small))
 
 
 def test_results_of_two_seeds_with_each_image_encoded_once(experiment, colours, tmp_path, monkeypatch):

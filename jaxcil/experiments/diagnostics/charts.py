@@ -18,7 +18,7 @@ _MAX_NAMED_CLASSES = 20
 
 
 def curves(series: Mapping[str, Sequence[float]], xlabel: str, ylabel: str) -> Figure:
-    """For residuals and distances by task, and gradient norms by step."""
+    """Draw a line for each series: residuals and distances by task, or gradient norms by step."""
     figure, axes = _figure(xlabel, ylabel)
     lines = [axes.plot(np.arange(len(values)) + 1, values, marker=".")[0] for values in series.values()]
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -28,7 +28,7 @@ def curves(series: Mapping[str, Sequence[float]], xlabel: str, ylabel: str) -> F
 
 
 def bars(values: Mapping[str, float], xlabel: str) -> Figure:
-    """For per-class gains, Fisher information and counts of corrections. Of many, it shows both ends."""
+    """Draw per-class gains, Fisher information or counts of corrections. Of many, it shows both ends."""
     ranked, half = sorted(values.items(), key=lambda item: item[1]), _MAX_BARS // 2
     shown = ranked if len(ranked) <= _MAX_BARS else ranked[:half] + ranked[-half:]
     figure, axes = _figure(
@@ -54,7 +54,7 @@ def similarities(features: geometry.Features, labels: geometry.Labels) -> Figure
 
 
 def embedding(points: np.ndarray, labels: geometry.Labels) -> Figure:
-    """For t-SNE. Colours repeat past twenty classes, so those get no legend."""
+    """Draw t-SNE's points. Colours repeat past twenty classes, so those get no legend."""
     names, classes = np.unique(labels, return_inverse=True)
     figure, axes = _figure("", "", height=5)
     palette = colormaps["tab10" if len(names) <= 10 else "tab20"]

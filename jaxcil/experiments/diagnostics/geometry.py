@@ -14,24 +14,24 @@ _BLOCK = 1024
 
 
 def projection_residual(first: Features, later: Features, rank: int) -> float:
-    """The share of the later features' energy that lies outside the first ones' leading `rank` directions."""
+    """Measure the share of the later features' energy that lies outside the first ones' leading `rank` directions."""
     later = np.asarray(later, np.float64)
     return float(1 - ((later @ _span(first, rank)) ** 2).sum() / (later**2).sum())
 
 
 def label_residual(features: Features, labels: Labels, rank: int) -> float:
-    """The squared error per image of the best linear fit to one-hot labels from `rank` directions."""
+    """Measure the squared error per image of the best linear fit to one-hot labels from `rank` directions."""
     onehot = np.asarray(labels)[:, None] == np.unique(labels)
     return float(1 - ((_span(np.transpose(features), rank).T @ onehot) ** 2).sum() / len(onehot))
 
 
 def grassmann_distance(first: Features, later: Features, rank: int) -> float:
-    """The length of the sines of the angles between two leading subspaces: from 0 to the root of `rank`."""
+    """Measure the length of the sines of the angles between two leading subspaces: from 0 to the root of `rank`."""
     return float(np.sqrt(max(rank - ((_span(first, rank).T @ _span(later, rank)) ** 2).sum(), 0)))
 
 
 def similarity_shares(features: Features, labels: Labels) -> Float[np.ndarray, "2 bins"]:
-    """How the cosines of pairs from one class, and of pairs from two, are shared out over `BINS`."""
+    """Count how the cosines of pairs from one class, and of pairs from two, are shared out over `BINS`."""
     directions, classes = unit(np.asarray(features)), np.unique(labels, return_inverse=True)[1]
     counts = np.zeros((2, len(BINS) - 1))
     for start in range(0, len(classes), _BLOCK):
@@ -45,7 +45,7 @@ def similarity_shares(features: Features, labels: Labels) -> Float[np.ndarray, "
 
 
 def similarity_overlap(features: Features, labels: Labels) -> float:
-    """The area that those two distributions share: 0 if a threshold separates them, and 1 if they are equal."""
+    """Measure the area that those two distributions share: 0 if a threshold separates them, and 1 if they are equal."""
     return float(similarity_shares(features, labels).min(axis=0).sum())
 
 
@@ -60,7 +60,7 @@ def tsne(features: Features, seed: int = 0) -> Float[np.ndarray, "rows 2"]:
 def rollout(
     attention: list[Float[np.ndarray, "heads queries keys"]], discard: float = 0.8
 ) -> Float[np.ndarray, " tokens"]:
-    """How much the first token draws on each input token, through all blocks. Prefix keys are left out."""
+    """Trace how much the first token draws on each input token, through all blocks. Prefix keys are left out."""
     tokens = attention[0].shape[1]
     flow = np.eye(1, tokens)[0]
     for weights in reversed(attention):

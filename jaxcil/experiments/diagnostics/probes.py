@@ -30,7 +30,7 @@ class Correction(NamedTuple):
 
 
 def features(model: Classifier, images: Images, labels: Labels = None) -> tuple[geometry.Features, np.ndarray]:
-    """What the model's head is given for each image, and the images' labels."""
+    """Compute what the model's head is given for each image, and the images' labels."""
     examples, context = given.labelled(images, labels, test=True), model.context()
     rows = model.method.learned_features(model.state, examples, context)
     if rows is None:
@@ -39,7 +39,7 @@ def features(model: Classifier, images: Images, labels: Labels = None) -> tuple[
 
 
 def token_features(model: Classifier, images: Images) -> Float[np.ndarray, "rows tokens dim"]:
-    """What the class token and any inserted ones become. PriViLege's are class, vision and language."""
+    """Compute what the class token and any inserted ones become. PriViLege's are class, vision and language."""
     encoder = model.predictor().encoders[0]
     outputs = jax.jit(encoder.network.outputs)
     pixels = (encoder.pixels(example)[None] for example in given.from_memory(images))
@@ -47,7 +47,7 @@ def token_features(model: Classifier, images: Images) -> Float[np.ndarray, "rows
 
 
 def cse_corrections(model: Classifier, images: Images, labels: Labels = None) -> dict[str, list[Correction]]:
-    """The predictions that class names change: those `fixed`, those `broken`, and those wrong either way."""
+    """List the predictions that class names change: those `fixed`, those `broken`, and those wrong either way."""
     if "text_weight" not in type(model.method).model_fields:
         raise UsageError(f"{model.method.name} does not rescore with class names. Use vila or analytic.")
     examples, classes = given.labelled(images, labels, test=True), list(model.classes)
@@ -63,7 +63,7 @@ def cse_corrections(model: Classifier, images: Images, labels: Labels = None) ->
 
 
 def per_class_gain(better: Evaluation, baseline: Evaluation) -> dict[str, float]:
-    """Points of accuracy for each class that both have, the largest gain first."""
+    """Compare the accuracy of each class that both have, in points, the largest gain first."""
     gains = {
         name: value - baseline.per_class[name] for name, value in better.per_class.items() if name in baseline.per_class
     }
@@ -89,7 +89,7 @@ def prompt_gradient_norms(
 
 
 def fisher_information(model: Classifier, images: Images, labels: Labels = None) -> dict[str, float]:
-    """For each part that PriViLege trains, the squared gradient of log p(label | image): its mean over both."""
+    """Average the squared gradient of log p(label | image) over the images and each part that PriViLege trains."""
     if not isinstance(method := model.method, Privilege):
         raise UsageError(f"Fisher information is measured for privilege, not for {method.name}.")
     examples, classes = given.labelled(images, labels, test=True), list(model.classes)
@@ -113,7 +113,7 @@ def fisher_information(model: Classifier, images: Images, labels: Labels = None)
 
 
 def attention_map(model: Classifier, image: Any) -> tuple[Pixels, Float[np.ndarray, "grid grid"]]:
-    """The image as the first encoder sees it, and the class token's attention rollout over its patches."""
+    """Give the image as the first encoder sees it, and the class token's attention rollout over its patches."""
     encoder, (example,) = model.predictor().encoders[0], given.from_memory([image])
     if encoder.tower.pooling != "token":
         raise UsageError(f"{encoder.checkpoint.name} has no class token. Attention maps need a ViT, CLIP or DINOv2.")
