@@ -1,4 +1,4 @@
-"""The folder for what can be computed again."""
+"""The folder for what can be computed again, and the names in any folder that are not its owner's."""
 
 import errno
 import os
@@ -8,9 +8,20 @@ import platformdirs
 
 from jaxcil.errors import JaxcilError
 
+# What systems and file servers keep among a user's files, in lower case.
+_LITTER = frozenset(
+    {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "icon\r", "lost+found", "system volume information"}
+    | {"@eadir", "#recycle", "@recycle", "$recycle.bin", "recycler", "#snapshot", "@recently-snapshot", "~snapshot"}
+    | {"@__thumb", "network trash folder"}
+)
+
 
 class CacheFolderError(JaxcilError, OSError):
     """The cache folder cannot be made or written to."""
+
+
+def is_litter(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.lower() in _LITTER
 
 
 def cache_location() -> Path:

@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from jaxcil.data.spool import Spool
-from jaxcil.data.tree import MAX_DEPTH, File, Folder, is_litter, joined
+from jaxcil.data.tree import MAX_DEPTH, File, Folder, joined
 from jaxcil.errors import JaxcilError
+from jaxcil.locations import is_litter
 
 MAX_MEMBERS = 2_000_000
 MAX_UNPACKED = 2**40

@@ -9,6 +9,8 @@ from pathlib import Path
 from jaxcil.data.splits import split_name
 from jaxcil.data.tree import File, Folder, disk_file
 
+_normal = functools.partial(unicodedata.normalize, "NFC")
+
 
 class Index:
     """Images by their path from `root`, and by every ending of it, with and without the suffix."""
@@ -99,7 +101,3 @@ class Matcher:
                 if (start / path).is_file():
                     return [self._index.outside.setdefault(start / path, disk_file(start / path))]
         return []
-
-
-def _normal(path: str) -> str:
-    return unicodedata.normalize("NFC", path)

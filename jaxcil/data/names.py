@@ -27,7 +27,8 @@ def require_distinct(names: Iterable[str], known: Iterable[str] = ()) -> None:
     seen = {_plain(name): name for name in sorted(known)}
     for name in names:
         if name not in known and (other := seen.setdefault(_plain(name), name)) != name:
-            first, second = (ascii(each) if _may_mislead(name, other) else repr(each) for each in (other, name))
+            shows = unicodedata.is_normalized("NFKC", name) and unicodedata.is_normalized("NFKC", other)
+            first, second = map(repr if shows else ascii, (other, name))
             owner = "The model's class" if other in known else "The class"
             raise JaxcilError(
                 f"{owner} {first} and the class {second} differ only in case, spacing, a last dot or Unicode form. "
@@ -40,7 +41,3 @@ def _plain(name: str) -> str:
     visible = "".join(each for each in spaced if unicodedata.category(each) not in ("Cc", "Cf"))
     text = visible.strip().rstrip(".") or name  # Windows drops a folder's last dot.
     return text if len(text) == 1 else text.casefold()
-
-
-def _may_mislead(*names: str) -> bool:
-    return any(unicodedata.normalize("NFKC", name) != name for name in names)

@@ -1,51 +1,50 @@
 """The official downloads of the few-shot benchmarks, each recognised by the files that list its splits."""
 
 import csv
+import functools
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 import numpy as np
 
-from jaxcil.data.examples import Dataset, Split, numbered
+from jaxcil.data.examples import Split, numbered
 from jaxcil.data.files import absent, read_files
 from jaxcil.data.kinds import content_of
 from jaxcil.data.pictures import from_picture
+from jaxcil.data.splits import Readers, Rows
 from jaxcil.data.tree import File, Folder, joined
 from jaxcil.errors import JaxcilError
 
 _CIFAR_RECORD = 2 + 3 * 32 * 32  # The coarse label, the fine one, and three planes of pixels.
 
 
-def read_official(root: Folder) -> Dataset | None:
+def read_official(root: Folder) -> Readers:
     """Read the download that is in `root`, or in its only subfolder, as unpacking leaves it."""
     readers = {"train_test_split.txt": _cub, "split/train.csv": _mini_imagenet, "fine_label_names.txt": _cifar100}
     for marker, reader in readers.items():
         if isinstance(root.find(marker), File):
             try:
-                return reader(root)
+                return {name: functools.partial(Rows, split) for name, split in reader(root).items()}
             except (ValueError, LookupError, csv.Error) as error:
                 raise JaxcilError(f"The index files in {root.path} are damaged ({error}). Unpack them again.") from None
-    return read_official(root.folders[0]) if len(root.folders) == 1 else None
+    return read_official(root.folders[0]) if len(root.folders) == 1 else {}
 
 
-def _cub(root: Folder) -> Dataset:
+def _cub(root: Folder) -> dict[str, Split]:
     paths, sides = (dict(map(str.split, _lines(root, name))) for name in ("images.txt", "train_test_split.txt"))
-    train, test = (
-        _images(root, [(path, PurePosixPath(path).parent.name) for id, path in paths.items() if sides[id] == side])
-        for side in "10"
-    )
-    return Dataset(train, test)
+    entries = [(sides[id], path, PurePosixPath(path).parent.name) for id, path in paths.items()]
+    marks = {"train": "1", "test": "0"}
+    return {name: _images(root, [entry[1:] for entry in entries if entry[0] == mark]) for name, mark in marks.items()}
 
 
-def _mini_imagenet(root: Folder) -> Dataset | None:
+def _mini_imagenet(root: Folder) -> dict[str, Split]:
     if not _file(root, "split/train.csv").start().startswith(b"filename,label") or not root.find("split/test.csv"):
-        return None  # Someone's own label table.
-    tables = (csv.DictReader(_lines(root, f"split/{name}.csv"), restval="") for name in ("train", "test"))
-    train, test = (_images(root, [(row["filename"], row["label"]) for row in table]) for table in tables)
-    return Dataset(train, test)
+        return {}  # Someone's own label table.
+    tables = {name: csv.DictReader(_lines(root, f"split/{name}.csv"), restval="") for name in ("train", "test")}
+    return {name: _images(root, [(row["filename"], row["label"]) for row in table]) for name, table in tables.items()}
 
 
-def _cifar100(root: Folder) -> Dataset:
+def _cifar100(root: Folder) -> dict[str, Split]:
     """The binary version. The Python one is pickled, and so is never read."""
     names = _lines(root, "fine_label_names.txt")
 
@@ -57,7 +56,7 @@ def _cifar100(root: Folder) -> Dataset:
             [from_picture(image, f"row {row} of {file.path}", names[label]) for row, (image, label) in rows], names
         )
 
-    return Dataset(split(_file(root, "train.bin")), split(_file(root, "test.bin")))
+    return {name: split(_file(root, f"{name}.bin")) for name in ("train", "test")}
 
 
 def _images(root: Folder, entries: Iterable[tuple[str, str]]) -> Split:

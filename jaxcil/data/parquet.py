@@ -87,8 +87,7 @@ def _split_of(path: str) -> str:
     stem = name.rpartition(".")[0]
     shard = _SHARD.fullmatch(stem)
     stem = shard[1] if shard else _NUMBER.sub("", stem)
-    named = next(filter(split_name, [stem, *reversed(folders)]), None)
-    return named or (stem if shard else "")
+    return next(filter(split_name, [stem, *reversed(folders)]), stem if shard else "")
 
 
 def _read_whole(files: Sequence[File], column: str | None) -> Rows:

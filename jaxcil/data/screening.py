@@ -22,10 +22,10 @@ def screened[Result](
         except UnreadableError:
             pass
     faults = list(ahead(_fault, examples))
-    if on_unreadable is None and any(faults):
-        raise UnreadableError(*filter(None, faults))
     for fault in filter(None, faults):
-        on_unreadable(fault)  # type: ignore[misc]
+        if on_unreadable is None:
+            raise UnreadableError(*filter(None, faults))
+        on_unreadable(fault)
     return work([example for example, fault in zip(examples, faults, strict=True) if not fault])
 
 

@@ -89,10 +89,7 @@ def _of_file(file: File, column: str | None) -> _Layout:
 
 def _of_folder(root: Folder, column: str | None) -> _Layout:
     if column is None and (official := read_official(root)):
-        splits = {"train": official.train, "test": official.test}
-        return _Layout(
-            "the official download", {name: functools.partial(Rows, each) for name, each in splits.items() if each}
-        )
+        return _Layout("the official download", official)
     images: list[File] = []
     others: list[File] = []
     for file in root.walk():

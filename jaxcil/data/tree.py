@@ -7,15 +7,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from jaxcil.errors import JaxcilError
+from jaxcil.locations import is_litter
 
 MAX_DEPTH = 100
-
-# What systems and file servers keep among a user's files, in lower case.
-_LITTER = frozenset(
-    {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "icon\r", "lost+found", "system volume information"}
-    | {"@eadir", "#recycle", "@recycle", "$recycle.bin", "recycler", "#snapshot", "@recently-snapshot", "~snapshot"}
-    | {"@__thumb", "network trash folder"}
-)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, slots=True)
@@ -81,10 +75,6 @@ class Folder:
                 yield entry
             else:
                 yield from entry.walk(remember=remember)
-
-
-def is_litter(name: str) -> bool:
-    return name.startswith((".", "~$")) or name.lower() in _LITTER
 
 
 def joined(folder: str, name: str) -> str:

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Self
 import pydantic
 
 from jaxcil.errors import JaxcilError
+from jaxcil.locations import is_litter
 from jaxcil.store import seals
 from jaxcil.store.files import write_json
 
@@ -16,12 +17,8 @@ INDEX = "jaxcil.json"
 MANIFEST = "manifest.json"
 
 _SNAPSHOT = re.compile(r"^snapshot-[0-9]{6,}$")
-# What file managers, drives and repositories put in a folder that its owner thinks of as empty.
-_LITTER = re.compile(
-    r"\..*|(readme|licen[cs]e|notice|copying)([._-].*)?|thumbs\.db|desktop\.ini|icon\r"
-    r"|__macosx|@eadir|[#@]recycle|\$recycle\.bin|system volume information|lost\+found",
-    re.IGNORECASE,
-)
+# What repositories put in a folder that its owner thinks of as empty.
+_BOILERPLATE = re.compile(r"(readme|licen[cs]e|notice|copying)([._-].*)?", re.IGNORECASE)
 
 Name = Annotated[str, pydantic.Field(pattern=_SNAPSHOT.pattern)]
 
@@ -94,7 +91,8 @@ def require_room(folder: Path) -> None:
     """Refuse a folder that holds no model, but holds something else."""
     if folder.exists() and not folder.is_dir():
         raise JaxcilError(f"{folder} is a file, something other than a jaxcil model. Choose a new or empty folder.")
-    others = sorted(path.name for path in folder.glob("*") if not _LITTER.fullmatch(path.name))
+    names = sorted(path.name for path in folder.glob("*"))
+    others = [name for name in names if not (is_litter(name) or _BOILERPLATE.fullmatch(name))]
     if others and not ((folder / INDEX).exists() or _with_manifests(folder)):
         raise JaxcilError(
             f"{folder} holds {others[0]}, something other than a jaxcil model. Choose a new or empty folder."

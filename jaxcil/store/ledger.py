@@ -1,6 +1,5 @@
 """Which images a model has learned: enough to recognise them again, and nothing to rebuild them from."""
 
-import collections
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
@@ -40,10 +39,10 @@ class Ledger(NamedTuple):
         return cls.of([], np.zeros(0), 0, None, {})
 
     def rows_by_digest(self) -> dict[bytes, list[int]]:
-        rows = collections.defaultdict(list)
+        rows: dict[bytes, list[int]] = {}
         for row, digest in enumerate(self.digests):
-            rows[digest.tobytes()].append(row)
-        return dict(rows)
+            rows.setdefault(digest.tobytes(), []).append(row)
+        return rows
 
     def pixels_by_digest(self) -> dict[bytes, bytes]:
         """Map the images' digests to their pictures', where those were recorded."""

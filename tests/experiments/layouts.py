@@ -75,3 +75,8 @@ def write_all(root):
     write_folders(root / "food101", [f"dish_{c}" for c in range(100)])
     write_folders(root / "sun", [f"scene_{c}" for c in range(300)])
     return root
+
+
+def untuned(settings):
+    """VILA's settings without training, and so without those that only training reads."""
+    return {key: value for key, value in settings.items() if key not in ("rank", "batch_size")} | {"epochs": 0}

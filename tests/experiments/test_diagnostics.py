@@ -1,3 +1,4 @@
+import dataclasses
 import io
 
 import numpy as np
@@ -9,7 +10,7 @@ from jaxcil.data import open_source
 from jaxcil.errors import UsageError
 from jaxcil.experiments.diagnostics import charts, geometry, probes
 from jaxcil.model.outcomes import Evaluation, Prediction
-from tests.experiments.test_loop import untuned
+from tests.experiments.layouts import untuned
 
 AXES = np.eye(4)
 
@@ -70,7 +71,7 @@ def test_gradient_norms_and_fisher_information_match_finite_differences(colours,
     del settings["text_encoder"]
     model, image = Classifier("privilege", **settings).learn(colours), colours / "test/red/0.png"
     tokens, column = model.state.additions["tokens"].copy(), list(model.classes).index("green")
-    context, slopes = model.context(), []
+    context, slopes = dataclasses.replace(model.context(), classes=list(model.classes)), []
     for step in 0.02 * np.eye(tokens.size, dtype=np.float32).reshape(-1, *tokens.shape):
         moved = (
             model.state._replace(additions=model.state.additions | {"tokens": tokens + each}) for each in (step, -step)

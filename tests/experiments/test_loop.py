@@ -14,10 +14,7 @@ from jaxcil.encoders.image import ImageEncoder
 from jaxcil.errors import JaxcilError
 from jaxcil.experiments import loop, report
 from jaxcil.experiments.config import Experiment
-
-
-def untuned(settings):
-    return {key: value for key, value in settings.items() if key not in ("rank", "batch_size")} | {"epochs": 0}
+from tests.experiments.layouts import untuned
 
 
 @pytest.fixture

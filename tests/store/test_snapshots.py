@@ -11,7 +11,8 @@ from jaxcil.store import snapshots
 
 
 def save(folder, value, **options):
-    snapshots.save(folder, {"part": {"a/b": np.full(3, value / 3)}, "empty": {}}, {"value": value}, **options)
+    parts = {"part": {"a/b": np.full(3, value / 3)}, "empty": {}, "rows": {"c": np.arange(4)}}
+    snapshots.save(folder, parts, {"value": value}, **options)
 
 
 def value(folder):

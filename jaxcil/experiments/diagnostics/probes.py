@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import optax
 from jaxtyping import Array, Float
 
 from jaxcil.data import given
@@ -82,7 +83,7 @@ def prompt_gradient_norms(
                 f"This task trains no {part!r}, only {', '.join(trained['additions'])}. Choose another `part`."
             )
         gradient = gradient_of(objective, trained, frozen, batch, jax.random.key(0))[1]["additions"][part]
-        norms.append(float(sum((leaf**2).sum() for leaf in jax.tree.leaves(gradient)) ** 0.5))
+        norms.append(float(optax.tree.norm(gradient)))
 
     model.learn_task(given.labelled(images, labels), dataclasses.replace(model.context(), watch=watch))
     return norms
@@ -107,8 +108,7 @@ def fisher_information(model: Classifier, images: Images, labels: Labels = None)
     for example in examples:
         inputs = model.state.classifier, encoder.pixels(example)[None], np.array([classes.index(example.label)])
         for part, tree in gradient_of(encoder.additions, encoder.weights, *inputs).items():
-            leaves = jax.tree.leaves(tree)
-            totals[part] += float(sum((leaf**2).sum() for leaf in leaves)) / sum(leaf.size for leaf in leaves)
+            totals[part] += float(optax.tree.norm(tree, squared=True)) / optax.tree.size(tree)
     return {part: total / len(examples) for part, total in totals.items()}
 
 
