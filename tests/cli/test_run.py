@@ -61,7 +61,7 @@ def test_privilege_resumes_in_mid_epoch_and_in_a_later_task(colours, small_pkt, 
         (["--seeds", "1,x"], 2, "seeds cannot be 'x'"),
         (["--data", "[bold]\x1b[2Jnowhere"], 2, "[bold]\\x1b[2Jnowhere does not exist"),
         (["--base", "2"], 2, "not both"),
-        (["--data", "tests/cli"], 1, "no class folders"),
+        (["--data", "tests/cli"], 1, "holds no images"),
         (["--hosts", "two"], 2, "I/N@ADDRESS"),
     ],
 )
