@@ -1,11 +1,14 @@
 import os
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import hypothesis
 import pytest
 
-from tests import tiny
+from tests import shapes, tiny
+
+shapes.enforce()
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 hypothesis.settings.load_profile("quick")
@@ -21,6 +24,13 @@ def pytest_configure(config):
     os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # Idle threads spin, and would starve the other worker.
     os.environ.update(JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0", JAX_COMPILATION_CACHE_MAX_SIZE=str(10**9))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def float32_by_default():
+    """So that the oracles hold on an accelerator too. Tests of bfloat16 ask for it."""
+    with mock.patch("jaxcil.devices.has_bfloat16", lambda: False):
+        yield
 
 
 @pytest.fixture(autouse=True)

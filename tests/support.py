@@ -11,11 +11,10 @@ import sys
 from pathlib import Path
 from unittest import mock
 
-import jax
 import numpy as np
 import pytest
 
-from jaxcil import cli
+from jaxcil import cli, methods
 from jaxcil.encoders.image import ImageEncoder, InputSettings
 
 ROOT = Path(__file__).parent.parent
@@ -53,6 +52,12 @@ def on_devices(count, function, *arguments):
     assert result.returncode == 0, result.stderr
 
 
+def acting(method, settings):
+    """The settings without those that the others leave idle."""
+    idle = methods.find(method).validated(settings).idle()
+    return {key: value for key, value in settings.items() if key not in idle}
+
+
 def image_encoder(checkpoint, **settings):
     return ImageEncoder.of(checkpoint, InputSettings(**settings))
 
@@ -62,22 +67,6 @@ def relative_error(actual, expected):
     actual, expected = np.asarray(actual), np.asarray(expected)
     assert actual.shape == expected.shape
     return np.abs(actual - expected).max() / np.abs(expected).max()
-
-
-@contextlib.contextmanager
-def compilations():
-    """A list that gains an entry whenever XLA compiles."""
-    events = []
-
-    def listen(event, seconds, **details):
-        if event.endswith("backend_compile_duration"):
-            events.append(details)
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
-        yield events
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
 
 
 # Runs the command line, but sends itself a signal as one function is about to be called for the nth time.

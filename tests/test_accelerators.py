@@ -9,6 +9,7 @@ from jax._src.cudnn import fused_attention_stablehlo as cudnn
 
 from jaxcil import devices
 from jaxcil.bench.workloads import Model
+from jaxcil.devices import has_bfloat16
 from jaxcil.encoders import running
 from jaxcil.encoders.products import product
 from jaxcil.encoders.transformer import Shape
@@ -24,6 +25,7 @@ def lowered(platform, function, *arguments):
 
 def pretend(monkeypatch, generation):
     """An NVIDIA card of that compute capability, or with 0 a TPU."""
+    monkeypatch.setattr(devices, "has_bfloat16", has_bfloat16)
     monkeypatch.setattr(devices, "on_cpu", lambda: False)
     monkeypatch.setattr(devices, "cuda_generation", lambda: generation)
     monkeypatch.setattr(cudnn, "check_cudnn_version", lambda: 91000)
@@ -45,8 +47,8 @@ def test_encoders_and_training_lower_as_an_accelerator_runs_them(monkeypatch, pl
 @pytest.mark.parametrize(("generation", "dtype"), [(0, "bfloat16"), (7.5, "float32"), (8.0, "bfloat16")])
 def test_auto_takes_bfloat16_only_where_the_device_has_it(monkeypatch, generation, dtype):
     pretend(monkeypatch, generation)
-    assert running.resolve_dtype("auto") == dtype
-    assert running.for_devices(SMALL, "fused").fused == (generation >= 8)
+    assert running.Runtime.of().dtype == dtype
+    assert running.Runtime.of().shape(SMALL).fused == (generation >= 8)
 
 
 def test_an_allocator_without_statistics_stops_nothing(monkeypatch):

@@ -26,6 +26,7 @@ from jaxcil.encoders.products import attend, fused_attention, linear, product
 from jaxcil.encoders.standardising import standardise
 
 Tokens = Float[Array, "batch tokens width"]
+Kept = Float[Array, "batch kept width"]  # The first tokens, or all.
 Heads = Float[Array, "batch tokens heads head_width"]
 Mask = Bool[Array, "batch tokens"]  # Which tokens may be attended to.
 Additions = Mapping[str, Any]
@@ -83,12 +84,12 @@ class Attention(nn.Module):
 
     @nn.compact
     def __call__(
-        self, queries: Tokens, source: Tokens, additions: Additions, visible: Mask | None = None
-    ) -> tuple[Tokens, Heads]:
-        """The output, and the same before its projection."""
+        self, queries: Kept, source: Tokens, additions: Additions, visible: Mask | None = None
+    ) -> tuple[Kept, Heads]:
+        """Give the output, and the same before its projection."""
         shape = self.shape
 
-        def prepend(kind: str, name: str, x: Tokens) -> Tokens:
+        def prepend(kind: str, name: str, x: Tokens) -> Array:
             if name not in additions.get(kind, {}):
                 return x
             return jnp.concatenate([additions[kind][name].astype(x.dtype), x], axis=1)
@@ -142,8 +143,8 @@ class Block(nn.Module):
 
     def __call__(
         self, x: Tokens, additions: Additions, keep: int | None, dropout: PRNGKeyArray | None, visible: Mask | None
-    ) -> Tokens:
-        """The block's output for the first `keep` tokens. `dropout` holds one key per image."""
+    ) -> Kept:
+        """Give the block's output for the first `keep` tokens. `dropout` holds one key per image."""
         if self.post_norm:
             x = self.attention_norm(x[:, :keep] + self.attention(x[:, :keep], x, additions, visible)[0])
             return self.mlp_norm(x + self.mlp(x, additions))
@@ -161,7 +162,7 @@ class Block(nn.Module):
 
     def _branches(
         self, x: Tokens, additions: Additions, keep: int | None, visible: Mask | None
-    ) -> tuple[Tokens, Heads, Tokens]:
+    ) -> tuple[Kept, Heads, Kept]:
         """The stream after attention, the heads' outputs, and the MLP's."""
         normed = self.attention_norm(x).astype(self._branch_dtype())
         attended, heads = self.attention(normed[:, :keep], normed, additions, visible)
@@ -179,8 +180,8 @@ def run_blocks(
     dropout: PRNGKeyArray | None = None,
     visible: Mask | None = None,
     post_norm: bool = False,
-) -> Tokens:
-    """All blocks and the final norm, inside a tower's compact method.
+) -> Kept:
+    """Run all blocks and the final norm, inside a tower's compact method.
 
     Only the first `keep` tokens come back, so the last block skips the others. With a mutable
     `intermediates` collection, the tower also returns each block's attention weights.
@@ -204,7 +205,7 @@ def _run_block(
     dropout: Any,
     index: int,
     visible: Any,
-) -> tuple[Tokens, Array]:
+) -> tuple[Kept, Array]:
     keys = None if dropout is None else jax.vmap(jax.random.fold_in, (0, None))(dropout, index)
     x, sown = block.apply({"params": weights}, x, additions, keep, keys, visible, mutable="intermediates")
     return x, sown["intermediates"]["attention"]["attention"][-1]  # type: ignore[return-value]

@@ -17,6 +17,7 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float
+from numpy.typing import ArrayLike
 
 from jaxcil import devices
 from jaxcil.errors import JaxcilError, UsageError
@@ -86,12 +87,12 @@ def select_classes(state: RLSState, columns: np.ndarray, count: int) -> RLSState
 
 def update(
     state: RLSState,
-    features: Float[Any, "rows dim"],
-    targets: Float[Any, "rows classes"],
+    features: ArrayLike,
+    targets: ArrayLike,
     *,
     block: int = BLOCK_ROWS,
 ) -> RLSState:
-    """Learn any number of rows, `block` at a time. Rows of zero features change nothing.
+    """Learn any number of rows and their one-hot targets, `block` at a time. Rows of zero features change nothing.
 
     R is updated in place, so the state passed in must not be used again. Wrong arguments are refused
     before that, and leave it intact.

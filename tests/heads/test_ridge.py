@@ -11,8 +11,11 @@ from tests.heads.test_rls import joint_ridge, problem
 RIDGES = [1e-6, 1e-2, 1.0]
 
 
-def job(classes):
-    return types.SimpleNamespace(seed=0, room=classes, largest_task=None, progress=silent)
+def learn(settings, state, features, labels):
+    counts = np.bincount(labels)
+    job = types.SimpleNamespace(seed=0, counts=counts, capacity=len(counts), workload=None, progress=silent)
+    head = settings.make_head()
+    return head.add(state or head.start(features, labels, job), features, labels, job)
 
 
 @pytest.mark.parametrize("dim", [6, 50])
@@ -46,7 +49,7 @@ def test_only_float64_goes_below_the_floor(criterion):
     features = np.eye(3, dtype=np.float32)[labels]  # Noiseless, so the smallest ridge is the best.
 
     def chosen(**settings):
-        head = buffered.learn(buffered.RidgeSettings(width=0, **settings), None, features, labels, job(3))
+        head = learn(buffered.RidgeSettings(width=0, **settings), None, features, labels)
         return float(head.solver.ridge)
 
     assert chosen(ridge=criterion) == pytest.approx(1 / 400)
@@ -58,7 +61,7 @@ def test_only_float64_goes_below_the_floor(criterion):
 @pytest.mark.parametrize("buffer", ["uniform", "gaussian"])
 def test_the_buffer_has_the_specified_variance(buffer):
     settings = buffered.RidgeSettings(width=2000, buffer=buffer, buffer_scale=2, ridge=1)
-    entries = np.asarray(buffered.learn(settings, None, np.eye(50, dtype=np.float32), np.arange(50), job(50)).buffer)
+    entries = np.asarray(learn(settings, None, np.eye(50, dtype=np.float32), np.arange(50)).buffer)
     assert entries.var() == pytest.approx(4 / (3 * 50), rel=0.02)
     assert (np.abs(entries).max() <= 2 / np.sqrt(50) + 1e-6) == (buffer == "uniform")
 
@@ -68,10 +71,8 @@ def test_the_head_grows_past_its_class_capacity(solver):
     rng = np.random.default_rng(0)
     features, labels = rng.normal(size=(600, 10)).astype(np.float32), np.arange(600) // 3
     settings = buffered.RidgeSettings(width=64, ridge=1, solver=solver)
-    head = buffered.learn(settings, None, features[:30], labels[:30], job(10))
-    head = buffered.learn(settings, head, features[30:], labels[30:], job(200))
+    head = learn(settings, None, features[:30], labels[:30])
+    head = learn(settings, head, features[30:], labels[30:])
     wide = np.maximum(features @ np.asarray(head.buffer), 0)
     expected = wide @ joint_ridge(wide, np.eye(200)[labels], 1)
-    np.testing.assert_allclose(
-        buffered.scores(head.buffer, head.solver.weights, features)[:, :200], expected, atol=1e-4
-    )
+    np.testing.assert_allclose(settings.make_head().scores(head, features)[:, :200], expected, atol=1e-4)

@@ -1,3 +1,4 @@
+import chex
 import jax
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 from jaxcil import devices
 from jaxcil.errors import UsageError
 from jaxcil.heads import rls, tiles
-from tests.support import compilations, on_devices
+from tests.support import on_devices
 
 
 def problem(rows, dim, classes=5, seed=0):
@@ -126,13 +127,12 @@ def test_the_update_works_in_place_and_needs_no_second_copy():
 
 def test_new_row_counts_compile_nothing():
     features, targets = problem(700, 519)
-    with compilations() as first:
-        state = rls.update(rls.init(519, 5, ridge=1.0), features[:3], targets[:3])
-    with compilations() as later:
+    state = rls.update(rls.init(519, 5, ridge=1.0), features[:3], targets[:3])
+    with jax.no_tracing():
         for rows in (1, 512, 700):
             state = rls.update(state, features[:rows], targets[:rows])
-    assert first
-    assert not later
+        with pytest.raises(RuntimeError, match="no_tracing"):
+            rls.update(state, features, targets, block=37)
 
 
 @pytest.mark.parametrize(
@@ -161,4 +161,4 @@ def test_a_failed_factorisation_raises_and_applies_nothing():
     with pytest.raises(rls.UpdateError) as caught:
         rls.update(broken, features, targets)
     assert caught.value.rows == 0
-    jax.tree.map(np.testing.assert_array_equal, caught.value.state, before)
+    chex.assert_trees_all_equal(caught.value.state, before)

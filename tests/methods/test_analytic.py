@@ -2,12 +2,13 @@
 
 import dataclasses
 
+import jax
 import numpy as np
 import pytest
 
 from jaxcil import Classifier
 from jaxcil.data import Example
-from jaxcil.heads import calibration
+from jaxcil.heads.names import TrustedNames, name_trust
 from jaxcil.methods import Context
 from jaxcil.model import saving
 from jaxcil.model.learner import Learner, Removal
@@ -140,15 +141,23 @@ def test_a_model_saved_before_names_were_guarded_keeps_its_rule():
     assert Classifier().method.guard_names and not saving.stored_method("analytic", {"width": 64}).guard_names
 
 
+def add_names(scores, cosines, affinity, counts, guard=True):
+    term, spare = TrustedNames(templates=(), weight=1, guard=guard), [(0, 0), (0, 128 - len(counts))]
+    parameters = term.parameters(np.eye(len(counts)), affinity, counts, 128)
+    with jax.enable_x64(True):
+        padded = (np.pad(table, spare, constant_values=-np.inf) for table in (scores, cosines))
+        return np.asarray(term.add(parameters, *padded))[:, : len(counts)]
+
+
 def test_the_name_rule_on_a_worked_example():
     # Three of four names fit their classes, so the trust is (3 - 1) / (4 - 1). The last class has no real name.
     affinity, counts = np.diag([0.1, 0.1, 0.1, 0.02]), np.array([16, 4, 1, 1])
     scores, cosines = np.array([[0.5, 0.4, 0, 0], [0, 0, 0, 0.5]]), np.array([[0.2, 0.2, -1, -1]] * 2)
     bonus = (2 / 3) ** 2 * np.array([0.5 / 4, 0.5 / 2, 0, 0])
     np.testing.assert_allclose(
-        calibration.add_names(scores, cosines, affinity, counts, 1), scores + np.stack([bonus, 0 * bonus]), atol=1e-9
+        add_names(scores, cosines, affinity, counts), scores + np.stack([bonus, 0 * bonus]), atol=1e-9
     )
-    assert calibration.name_trust(affinity[::-1]) == 0
+    assert name_trust(affinity[::-1]) == 0
 
 
 @pytest.mark.parametrize(
@@ -159,6 +168,6 @@ def test_names_settle_only_close_calls_between_classes_that_they_tell_apart(lead
     """The ridge head says class 0, and the names are sure of class 1."""
     affinity, counts = 0.1 * np.eye(5), np.array([images, 1, 1, 1, 1])
     affinity[0, 1] = 0.11 * misread  # Even the images of class 0 look like the name of class 1.
-    given = np.array([[0.3 + lead, 0.3, 0, 0, 0]]), 0.2 * np.eye(5)[[1]], affinity, counts, 1
-    assert calibration.add_names(*given).argmax() == winner
-    assert calibration.add_names(*given, guard=False).argmax() == 1
+    given = np.array([[0.3 + lead, 0.3, 0, 0, 0]]), 0.2 * np.eye(5)[[1]], affinity, counts
+    assert add_names(*given).argmax() == winner
+    assert add_names(*given, guard=False).argmax() == 1

@@ -83,7 +83,7 @@ def test_ranpac_chooses_its_ridge_on_the_latest_task_alone(learned):
 
 def test_loranpac_without_truncation_is_the_least_norm_fit(learned):
     model, scores, onehot, frozen, _ = learned("loranpac", epochs=0, width=600, kept_share=1)
-    train, test = (np.maximum(rows @ np.asarray(model.state.buffer), 0) for rows in frozen)
+    train, test = (np.maximum(rows @ np.asarray(model.state.head.buffer), 0) for rows in frozen)
     np.testing.assert_allclose(scores, test @ np.linalg.pinv(train) @ onehot, atol=5e-3)
     assert learned("loranpac", epochs=0, width=600)[0].state.head.basis.shape == (600, 45)
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-import jax
+import chex
 import numpy as np
 import pytest
 
@@ -31,8 +31,6 @@ def settings(small_pkt, clip):
         "analytic": {"encoders": [tiny["encoders"], clip], "ridge": 0.05},
         "vila": {"encoders": [tiny["encoders"], clip]},
         "zero-shot": {"encoders": clip},
-        "means": {"epochs": 0},
-        "acil": {"epochs": 0},
         "finetune": {"learning_rate": 0.01},
         **{name: {"learning_rate": 0.03} for name in ("l2p", "dualprompt", "coda-prompt")},
     }
@@ -63,7 +61,7 @@ def test_it_learns_resumes_exactly_and_judges_each_image_alone(colours, settings
     assert loop.run(job, tmp_path / "broken").runs[0].matrix == results.runs[0].matrix
     model = final(tmp_path / "broken")
     together = model.scores(test)
-    jax.tree.map(np.testing.assert_array_equal, model.state, final(tmp_path / "unbroken").state)
+    chex.assert_trees_all_equal(model.state, final(tmp_path / "unbroken").state)
 
     assert model.evaluate(colours).accuracy == results.headline["last"]
     alone = np.vstack([model.scores(path) for path in test[::3]])

@@ -1,5 +1,6 @@
 import dataclasses
 
+import chex
 import jax
 import numpy as np
 import pytest
@@ -14,13 +15,14 @@ from jaxcil.encoders.text import TextEncoder
 from jaxcil.encoders.towers import ImageTower
 from jaxcil.encoders.views import View
 from jaxcil.errors import JaxcilError, UsageError
+from jaxcil.heads.base import Workload
 from jaxcil.methods.privilege import network as pkt
 from jaxcil.methods.privilege.objective import Fixed, PktObjective
 from jaxcil.training import budget
 from jaxcil.training import step as steps
 from tests import tiny
 from tests.methods.test_vila import encode
-from tests.support import compilations, image_encoder
+from tests.support import image_encoder
 
 TASKS = [["white", "red", "green"], ["yellow", "dark_blue"], ["black"]]
 NO_LOSSES = {"alpha": 0, "beta": 0}
@@ -62,7 +64,7 @@ def test_exactly_the_intended_parameters_change_in_each_phase(colours, small_pkt
     np.testing.assert_array_equal(third.prototypes[:3], base.prototypes)
     checkpoint = model.checkpoints[small_pkt["encoders"]]
     tower = checkpoint.image.tower
-    jax.tree.map(np.testing.assert_array_equal, checkpoint.weights(tower, "float32"), checkpoint.convert(tower))
+    chex.assert_trees_all_equal(checkpoint.weights(tower, "float32"), checkpoint.convert(tower))
 
 
 def test_the_blocks_take_their_share_of_the_rate(colours, small_pkt):
@@ -145,10 +147,11 @@ def test_a_text_encoder_of_another_width_gives_evenly_spaced_coordinates(colours
 def test_the_total_class_count_changes_nothing_and_later_tasks_compile_nothing(colours, small_pkt):
     informed, (model, _) = Classifier("privilege", **small_pkt), states(colours, small_pkt, TASKS[:2])
     for task in TASKS:
-        informed.learn_task(images(colours, task), dataclasses.replace(informed.context(), total_classes=300))
-    with compilations() as events:
+        informed.learn_task(
+            images(colours, task), dataclasses.replace(informed.context(), workload=Workload(0, 0, 300, 0))
+        )
+    with jax.no_tracing():
         model.learn(images(colours, TASKS[2]))
-    assert not events
     test = images(colours, tiny.COLOURS)
     np.testing.assert_allclose(informed.scores(test), model.scores(test), atol=1e-3)
 

@@ -56,7 +56,7 @@ def coda_prompt(vit, image, own, training):
 def three_tasks(colours, folder, name, **settings):
     model, train = Classifier(name, encoders=folder, epochs=0, **settings), open_source(colours).train.examples
     states = [model.learn(train[start : start + 20]).state for start in (0, 20, 40)]
-    return model.method.passes(model.state, model.context())[0], states
+    return model.predictor().encoders[0], states
 
 
 def tensors(tree):

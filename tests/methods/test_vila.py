@@ -1,5 +1,6 @@
 import dataclasses
 
+import chex
 import jax
 import numpy as np
 import pytest
@@ -9,16 +10,17 @@ from jaxcil.data import open_source
 from jaxcil.encoders.checkpoint import Checkpoint
 from jaxcil.encoders.text import TextEncoder
 from jaxcil.errors import JaxcilError, UsageError
+from jaxcil.heads.buffered import RidgeHead
 from jaxcil.methods import create
 from tests.heads.test_rls import joint_ridge
-from tests.support import compilations, image_encoder, on_devices
+from tests.support import acting, image_encoder, on_devices
 
 TASKS = [["green", "red", "white"], ["black"], ["dark_blue", "yellow"]]
 NAMES = [name for task in TASKS for name in task]
 
 
 def learned(colours, settings):
-    dataset, model = open_source(colours), Classifier("vila", **settings)
+    dataset, model = open_source(colours), Classifier("vila", **acting("vila", settings))
     for task in TASKS:
         model.learn([example for example in dataset.train.examples if example.label in task])
     return model, dataset
@@ -107,19 +109,17 @@ def test_the_clip_tower_can_be_tuned_while_cse_reads_its_frozen_copy(colours, sm
     assert np.abs(model.state.additions["block_0"]["adapter"]["up"]["weight"]).max() > 0
 
 
-def test_only_the_first_task_trains_and_later_ones_compile_nothing(colours, small, tmp_path):
+def test_only_the_first_task_trains_and_later_ones_compile_nothing(colours, small, tmp_path, monkeypatch):
     dataset, model = open_source(colours), Classifier("vila", **small | {"width": 555})
-    with compilations() as first:
-        model.learn(dataset.train.examples[:20]).save(tmp_path)
-        model.scores(dataset.test.examples[:8])
+    monkeypatch.setattr(RidgeHead, "scores", chex.assert_max_traces(RidgeHead.scores, 1))
+    model.learn(dataset.train.examples[:20]).save(tmp_path)
+    model.scores(dataset.test.examples[:8])
     adapters = jax.tree.map(np.array, model.state.additions)
-    with compilations() as later:
-        for start, stop in ((20, 23), (23, 60)):
+    for start, stop in ((20, 23), (23, 60)):
+        with jax.no_tracing(start > 20):  # The second task is the first to copy the head.
             model.learn(dataset.train.examples[start:stop]).save(tmp_path)
             model.scores(dataset.test.examples[:stop])
-    assert first
-    assert not later
-    jax.tree.map(np.testing.assert_array_equal, model.state.additions, adapters)
+    chex.assert_trees_all_equal(model.state.additions, adapters)
 
 
 def finish_from_a_saved_model(colours, saved):

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import chex
 import jax
 import numpy as np
 import pytest
@@ -111,4 +112,4 @@ def test_three_scheduled_steps(vit, name):
         torch_loss(model, theirs).backward()
         reference.step()
         schedule.step()
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b.detach(), atol=5e-6), state.trained, theirs)
+    chex.assert_trees_all_close(state.trained, jax.tree.map(lambda x: x.detach().numpy(), theirs), atol=5e-6, rtol=1e-7)
