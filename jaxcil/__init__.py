@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from jaxcil.methods import register
     from jaxcil.model.classifier import Classifier
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Classifier", "JaxcilError", "register"]
 
 # Imported on first use, so that `jaxcil --help` does not wait for JAX.

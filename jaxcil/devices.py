@@ -27,12 +27,12 @@ def replicate(tree: Tree, over: Mesh | None = None) -> Tree:
 
 
 def split(tree: Tree, over: Mesh | None = None, axis: int = 0) -> Tree:
-    """A host reads only its own rows, so the others may be blank."""
+    """Split arrays by row over the devices. A host reads only its own rows, so the others may be blank."""
     return _put(tree, NamedSharding(over or mesh(), PartitionSpec(*[None] * axis, AXIS)))
 
 
 def everywhere(tree: Tree, over: Mesh | None = None) -> Tree:
-    """`replicate` inside a jitted function."""
+    """Do as `replicate` does, inside a jitted function."""
     return jax.lax.with_sharding_constraint(tree, NamedSharding(over or mesh(), PartitionSpec()))
 
 
@@ -52,13 +52,13 @@ def on_cpu() -> bool:
 
 
 def cuda_generation() -> float:
-    """An NVIDIA card's compute capability, and 0 for any other device."""
+    """Give an NVIDIA card's compute capability, and 0 for any other device."""
     device = jax.devices()[0]
     return float(device.compute_capability) if "cuda" in device.client.platform_version.lower() else 0
 
 
 def has_bfloat16() -> bool:
-    """Whether this is an accelerator that multiplies bfloat16, as NVIDIA's do from Ampere on."""
+    """Say whether this is an accelerator that multiplies bfloat16, as NVIDIA's do from Ampere on."""
     return not on_cpu() and not 0 < cuda_generation() < 8
 
 
@@ -102,13 +102,13 @@ def free_host_memory() -> int:
 
 
 def device_memory() -> int:
-    """Some allocators state no limit, and the host's memory then stands in."""
+    """Count the devices' bytes. Where an allocator states no limit, the host's memory stands in."""
     stats = jax.local_devices()[0].memory_stats() or {}
     return stats.get("bytes_limit", 0) * jax.device_count() or psutil.virtual_memory().total
 
 
 def peak_memory() -> int:
-    """The most bytes that this process has held: on its accelerators, or else on the host."""
+    """Give the most bytes that this process has held: on its accelerators, or else on the host."""
     if on_cpu():
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return sum((device.memory_stats() or {}).get("peak_bytes_in_use", 0) for device in jax.local_devices())

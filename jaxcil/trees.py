@@ -22,7 +22,7 @@ OUTLINE = "outline.json"
 
 
 def scoring_part[State](state: State) -> State:
-    """The state with None for its learning part."""
+    """Put None in place of the learning part."""
     if not hasattr(state, "_fields"):
         return state
     learning = _learning_fields(type(state))  # type: ignore[arg-type]
@@ -31,7 +31,7 @@ def scoring_part[State](state: State) -> State:
 
 
 def pack(state: Any) -> tuple[Arrays, Arrays]:
-    """The arrays of the two parts, by path. The first also holds the tree's outline, with any plain values."""
+    """List the two parts' arrays by path. The first also holds the tree's outline, with any plain values."""
     scoring: Arrays = {OUTLINE: None}
     learning: Arrays = {}
 
@@ -56,7 +56,7 @@ def pack(state: Any) -> tuple[Arrays, Arrays]:
 
 
 def unpack(scoring: Arrays, learning: Arrays | None = None) -> Any:
-    """The tree that was packed, with dictionaries for its named tuples."""
+    """Rebuild the tree that was packed, with dictionaries for its named tuples."""
 
     def build(kind: str, content: Any) -> Any:
         match kind:

@@ -83,13 +83,13 @@ class Checkpoint:
         return place.folder
 
     def weights(self, tower: Tower, dtype: str) -> devices.Tree:
-        """The parameters of one of its towers, on every device."""
+        """Load the parameters of one of its towers onto every device."""
         if (tower, dtype) not in self._loaded:
             self._loaded[tower, dtype] = to_devices(self.convert(tower), dtype)
         return self._loaded[tower, dtype]
 
     def convert(self, tower: Tower) -> devices.Tree:
-        """The same in float32 on the host, read afresh."""
+        """Read a tower's parameters afresh, in float32 on the host."""
         if self.name.startswith(UNTRAINED):
             return random_weights(tower)
         if isinstance(tower, TextTower):
@@ -106,7 +106,7 @@ class Checkpoint:
 
 
 def to_devices(params: devices.Tree, dtype: str) -> devices.Tree:
-    """Only the linear layers' matrices take `dtype`."""
+    """Copy parameters to every device. Only the linear layers' matrices take `dtype`."""
 
     def cast(path: Any, array: np.ndarray) -> np.ndarray:
         return array.astype(dtype, copy=False) if path[-1].key == "weight" else array
@@ -116,7 +116,7 @@ def to_devices(params: devices.Tree, dtype: str) -> devices.Tree:
 
 @functools.cache
 def shapes(tower: Tower) -> devices.Tree:
-    """The shapes of a tower's parameters, found without allocating them."""
+    """Find the shapes of a tower's parameters, without allocating them."""
     inputs: list[Any]
     if isinstance(tower, TextTower):
         inputs = [np.zeros((1, tower.length), np.int32), np.zeros(1, np.int32)]
@@ -126,7 +126,7 @@ def shapes(tower: Tower) -> devices.Tree:
 
 
 def random_weights(tower: Tower) -> devices.Tree:
-    """A ViT's usual start, from the one random stream that NumPy promises never to change."""
+    """Draw a ViT's usual start, from the one random stream that NumPy promises never to change."""
     rng = np.random.RandomState(0)
 
     def draw(path: Any, leaf: Any) -> np.ndarray:

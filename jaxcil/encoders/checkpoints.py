@@ -37,7 +37,7 @@ class Checkpoints:
         return self._opened[name]
 
     def origins(self) -> dict[str, Origin]:
-        """Where each one is now, and what it is like."""
+        """Say where each one is now, and what it is like."""
         for name in self._moved.keys() & self.identities.keys():
             self[name]  # A new place is recorded only once it has proved right.
         return self._origins | {name: _describe(checkpoint) for name, checkpoint in self._opened.items()}

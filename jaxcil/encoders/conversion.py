@@ -33,7 +33,7 @@ def block_names(theirs: str, names: Mapping[str, str]) -> dict[str, str]:
 
 
 def convert(files: Sequence[Path], table: Table, expected: Tree, name: str) -> Tree:
-    """The parameters, as float32. Every `expected` one must be there, and nothing undeclared beside them."""
+    """Read the parameters as float32. Every `expected` one must be there, and nothing undeclared."""
     shapes = traverse_util.flatten_dict(expected, sep=".")
     params: dict[str, np.ndarray] = {}
     left_over = []

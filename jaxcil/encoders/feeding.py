@@ -27,7 +27,7 @@ class Job(NamedTuple):
 
 
 def batches(plans: Iterable[Sequence[Job | None]], side: int = 0) -> Iterator[np.ndarray | enlarging.Small]:
-    """A batch for each plan. None stands for another host's row, which stays blank, and `side` pixels square.
+    """Prepare a batch for each plan. None stands for another host's row: a blank one, `side` pixels square.
 
     Threads cannot enlarge small pictures as fast as an accelerator takes them, so those go to it as they are.
     """
@@ -51,7 +51,7 @@ def batches(plans: Iterable[Sequence[Job | None]], side: int = 0) -> Iterator[np
 
 
 def enlarges() -> bool:
-    """Hosts would have to agree on it batch by batch, and a CPU is faster with Pillow."""
+    """Say whether the device enlarges. Hosts would have to agree batch by batch, and a CPU is faster with Pillow."""
     return not devices.on_cpu() and jax.process_count() == 1
 
 

@@ -26,7 +26,7 @@ class Place(NamedTuple):
     commit: str | None = None  # None for a local folder.
 
     def read[Result](self, reader: Callable[[], Result], patterns: Sequence[str]) -> Result:
-        """What `reader` returns, if need be after downloading these files."""
+        """Call `reader`, if need be after downloading these files."""
         try:
             return reader()
         except JaxcilError:
@@ -40,7 +40,7 @@ class Place(NamedTuple):
         return self.read(lambda: self._weight_files(stem), [f"{stem}.safetensors*", f"{stem}-*.safetensors"])
 
     def has_tokenizer(self, needed: Iterable[str] = ()) -> bool:
-        """Whether it has one at all. A cache that lacks part of it, or a `needed` file, is completed first."""
+        """Say whether it has one. A cache that lacks part of it, or a `needed` file, is completed first."""
 
         def present() -> set[str]:
             return {name for name in _TOKENIZER_FILES if (self.folder / name).exists()}
@@ -71,12 +71,12 @@ class Place(NamedTuple):
 
 
 def canonical(name: str) -> str:
-    """A local folder as an absolute path, so that a saved model finds it from anywhere."""
+    """Make a local folder's path absolute, so that a saved model finds it from anywhere."""
     return str(folder.resolve()) if (folder := _local(name)) else name
 
 
 def at_hand(name: str) -> bool:
-    """Whether a local folder or the Hub's cache holds weights under this name."""
+    """Say whether a local folder or the Hub's cache holds weights under this name."""
     folder = _local(name) or (hub.cached(name) if hub.NAME.fullmatch(name) else None)
     return bool(folder and any(folder.glob("*.safetensors")))
 
@@ -92,13 +92,13 @@ def locate(name: str) -> Place:
 
 
 def identity(weight_files: list[Path]) -> str:
-    """The SHA-256 of the weight file; for shards, of their joined hashes."""
+    """Hash the weight file with SHA-256; for shards, their joined hashes."""
     hashes = [_sha256(path) for path in weight_files]
     return hashes[0] if len(hashes) == 1 else hashlib.sha256("".join(hashes).encode()).hexdigest()
 
 
 def tokenizer_digests(folder: Path) -> dict[str, str]:
-    """For each of its files. White space is left out, since Git and editors change it."""
+    """Hash each of a tokenizer's files. White space is left out, since Git and editors change it."""
     paths = [path for name in _TOKENIZER_FILES if (path := folder / name).exists()]
     return {path.name: hashlib.sha256(path.read_bytes().translate(None, b" \t\r\n")).hexdigest() for path in paths}
 
@@ -114,7 +114,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def is_open_clip(folder: Path) -> bool:
-    """Repositories with both layouts are read as transformers ones, whose configuration is the fuller."""
+    """Say whether to read open_clip's layout. Given both, transformers' configuration is the fuller."""
     config = folder / "config.json"
     return (folder / "open_clip_config.json").exists() and not (config.exists() and "model_type" in read_json(config))
 

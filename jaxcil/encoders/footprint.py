@@ -12,7 +12,7 @@ from jaxcil.encoders.text import TextEncoder
 
 
 def memory(encoders: Sequence[ImageEncoder | TextEncoder], features: int) -> list[Need]:
-    """`features` counts the numbers that they will compute."""
+    """Estimate the encoders' memory. `features` counts the numbers that they will compute."""
     distinct = {(encoder.checkpoint.name, encoder.tower, encoder.runtime.dtype) for encoder in encoders}
     weights = sum(parameter_count(tower) * jnp.dtype(dtype).itemsize for _, tower, dtype in distinct)
     images = [encoder for encoder in encoders if isinstance(encoder, ImageEncoder)]

@@ -18,7 +18,7 @@ def pinned(name: str, commit: str) -> str:
 
 
 def cached(name: str) -> Path | None:
-    """Its folder in the cache. The client's own look-up would import an HTTP library, which slows every start."""
+    """Find its folder in the cache. The client's own look-up imports an HTTP library, which slows every start."""
     repository, _, revision = name.partition("@")
     root = Path(constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}").expanduser()
     reference = root / "refs" / (revision or "main")
@@ -27,7 +27,7 @@ def cached(name: str) -> Path | None:
 
 
 def is_complete(name: str, patterns: Sequence[str]) -> bool:
-    """False if the cache is known to lack one of these files. The network is not used."""
+    """Check, without the network, that the cache is not known to lack one of these files."""
     try:
         return bool(_snapshot(name, patterns, local_files_only=True))
     except OSError, ValueError:

@@ -12,13 +12,13 @@ from jaxcil import devices
 
 
 def product(left: Array, right: Array, dtype: Any) -> Array:
-    """A float32 result from operands rounded to `dtype`, and no further, as accelerators otherwise would."""
+    """Multiply matrices into float32. They are rounded to `dtype`, and no further, as accelerators would."""
     precision = "highest" if jnp.dtype(dtype) == jnp.float32 else None
     return jnp.matmul(left.astype(dtype), right.astype(dtype), precision=precision, preferred_element_type=jnp.float32)
 
 
 def unit(vectors: Array) -> Array:
-    """Unlike a division by the norm, this has a finite gradient at zero."""
+    """Scale rows to unit length. Unlike a division by the norm, this has a finite gradient at zero."""
     return vectors * jax.lax.rsqrt((vectors**2).sum(axis=-1, keepdims=True) + 1e-12)
 
 
@@ -27,13 +27,13 @@ def cosines(rows: Array, others: Array) -> Array:
 
 
 def attend(logits: Array, values: Array, dtype: Any) -> Array:
-    """`softmax(logits) @ values`. Dividing last touches a third as many numbers."""
+    """Compute `softmax(logits) @ values`. Dividing last touches a third as many numbers."""
     weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True)))
     return product(weights, values, dtype) / weights.sum(axis=-1, keepdims=True)
 
 
 def fused_attention(query: Array, key: Array, value: Array) -> Array:
-    """cuDNN's kernel, on [batch, tokens, heads, head width], with the batch split over the devices."""
+    """Run cuDNN's kernel on [batch, tokens, heads, head width], with the batch split over the devices."""
     rows = jax.P(devices.AXIS)
     return jax.shard_map(_cudnn, mesh=devices.mesh(), in_specs=rows, out_specs=rows, check_vma=False)(query, key, value)
 
@@ -55,7 +55,7 @@ _cudnn.defvjp(functools.partial(jax.vjp, _cudnn_padded), lambda pull_back, cotan
 
 
 def linear(layer: Mapping[str, Array], x: Array) -> Array:
-    """Weights are [out, in], as checkpoints store them.
+    """Apply a linear layer, whose weights are [out, in], as checkpoints store them.
 
     A bfloat16 input gives a bfloat16 result. Any other gives float32, at the precision of the weights' dtype.
     """

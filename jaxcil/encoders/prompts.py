@@ -33,10 +33,10 @@ Template = Annotated[str, pydantic.AfterValidator(_has_slot)]
 
 
 def readable(name: str) -> str:
-    """`001.Black_footed_Albatross` becomes `Black footed Albatross`. SigLIP would delete the underscores."""
+    """Turn `001.Black_footed_Albatross` into `Black footed Albatross`. SigLIP would delete the underscores."""
     return " ".join(re.sub(r"^\d+\.(?=[^\W\d])", "", name).replace("_", " ").split())
 
 
 def prompts(names: Sequence[str], templates: Sequence[str], spell: Callable[[str], str] = readable) -> list[str]:
-    """Every template filled with the first name, then with the second, and so on."""
+    """Fill every template with the first name, then with the second, and so on."""
     return [template.replace("{}", spell(name)) for name in names for template in templates]

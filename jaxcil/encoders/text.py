@@ -40,7 +40,7 @@ class TextEncoder:
         return hashlib.sha256(repr((self.checkpoint.identity, self.tower, self.runtime.dtype)).encode()).digest()
 
     def tokenize(self, texts: Sequence[str]) -> tuple[Int[np.ndarray, "texts length"], Int[np.ndarray, " texts"]]:
-        """The padded token ids, and where each text ends."""
+        """Give the padded token ids, and where each text ends."""
         tokenizer = _tokenizer(self.checkpoint.tokenizer_folder, self.tower.family)
         cleaned = [self._clean(text) for text in texts]
         encoded = tokenizer(cleaned, padding="max_length", truncation=True, max_length=self._length)
@@ -51,7 +51,7 @@ class TextEncoder:
         return ids, (ids == closing).argmax(axis=1).astype(np.int32)
 
     def encode(self, texts: Sequence[str]) -> Iterator[Float[np.ndarray, "batch dim"]]:
-        """The texts' features, a batch at a time."""
+        """Compute the texts' features, a batch at a time."""
         ids, ends = self.tokenize(texts)
         # CLIP and BERT never attend to padding, so most of it can go. Two lengths mean at most two compilations.
         if self.tower.family != "siglip" and ends.max() < _USUAL_TOKENS:

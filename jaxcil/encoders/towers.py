@@ -56,7 +56,7 @@ class ImageTower(nn.Module):
         additions: Additions | None = None,
         dropout: PRNGKeyArray | None = None,
     ) -> Float[Array, "batch outputs dim"]:
-        """The image's feature, followed by what each inserted token has become, in the same space."""
+        """Compute the image's feature, followed by what each inserted token has become, in the same space."""
         additions = additions or {}
         x = self._embed(pixels, additions.get("tokens"))
         inserted = additions["tokens"].shape[-2] if "tokens" in additions else 0
@@ -105,7 +105,7 @@ class TextTower(nn.Module):
 
     @nn.compact
     def __call__(self, ids: Int[Array, "batch tokens"], ends: Int[Array, " batch"]) -> Float[Array, "batch dim"]:
-        """`ends` holds the position of each text's closing token."""
+        """Compute each text's feature. `ends` holds the position of each text's closing token."""
         shape, places = self.shape, jnp.arange(ids.shape[1])
         x = self.param("words", _embedding, (self.vocabulary, shape.width))[ids]
         x += self.param("positions", _embedding, (self.length, shape.width))[places]

@@ -87,7 +87,7 @@ class View:
         return self.random_cut(augmentation, image, rng).pixels()
 
     def fixed_cut(self, image: Image.Image) -> Cut:
-        """The evaluation view."""
+        """Choose the evaluation view."""
         box, kept, short = (0, 0, *image.size), image.size, min(image.size)
         square = scaled = (self.size, self.size)
         if self.short_side is not None:
@@ -98,7 +98,7 @@ class View:
         return Cut(image, box, scaled, self.resample, self._centre(scaled, square))
 
     def random_cut(self, augmentation: Augmentation, image: Image.Image, rng: np.random.Generator) -> Cut:
-        """A training view."""
+        """Draw a training view."""
         if augmentation.kind == "shift":
             top, left = (rng.integers(2 * _SHIFT + 1, size=2) - _SHIFT).tolist()
             cut = self.fixed_cut(image)._replace(shift=(left, top))
@@ -108,7 +108,7 @@ class View:
         return cut._replace(flip=augmentation.flip and rng.random() < 0.5)
 
     def normalise(self, pixels: UInt8[Array, "... 3"]) -> Float[Array, "... 3"]:
-        """This part runs on the device, so that only bytes are sent there."""
+        """Normalise pixels on the device, so that only bytes are sent there."""
         return (pixels.astype(jnp.float32) / 255 - jnp.array(self.mean, "float32")) / jnp.array(self.std, "float32")
 
     def _centre(self, outer: tuple[int, int], inner: tuple[int, int]) -> Box:

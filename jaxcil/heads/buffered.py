@@ -88,7 +88,7 @@ class RidgeHead(RidgeSettings, Head[RidgeState]):
         return _absorb(self.form.absorb, state, features, labels, job)
 
     def scores(self, state: RidgeState, features: Array) -> Array:
-        """h W, or the cosine between h and each column of W."""
+        """Compute h W, or the cosine between h and each column of W."""
         weights = state.solver.weights
         # In float64 the weights can be huge and cancel each other, so they are not rounded first.
         wide = expand(features, state.buffer).astype(weights.dtype)
@@ -171,7 +171,7 @@ class GramHead(RidgeHead):
         return _absorb(functools.partial(gram.absorb, sign=-1), state, features, labels, job)
 
     def merge(self, first: RidgeState, second: RidgeState, *_: np.ndarray) -> RidgeState:
-        """Both must have the same buffer and ridge."""
+        """Add up two states, which must have the same buffer and ridge."""
         return first._replace(solver=gram.merge(first.solver, second.solver))
 
 
@@ -188,7 +188,7 @@ def draw_buffer(
 
 @jax.jit
 def expand(features: Array, buffer: Array | None) -> Array:
-    """h = ReLU(z W_B)."""
+    """Widen features: h = ReLU(z W_B)."""
     return features if buffer is None else jax.nn.relu(product(features, buffer, np.float32))
 
 

@@ -51,7 +51,7 @@ def select_classes(state: GramState, columns: np.ndarray, count: int) -> GramSta
 
 
 def with_ridge(state: GramState, ridge: float) -> GramState:
-    """It takes effect in the next `absorb`."""
+    """Change the ridge, which takes effect in the next `absorb`."""
     with allow(dtype := state.weights.dtype):
         return state._replace(ridge=devices.replicate(np.array(ridge, dtype), mesh_of(state)))
 
@@ -80,7 +80,7 @@ def merge(first: GramState, second: GramState) -> GramState:
 
 
 def memory(dim: int, num_classes: int, dtype: Precision) -> int:
-    """Bytes at the peak, over all devices. Each of them factorises the whole matrix."""
+    """Count bytes at the peak, over all devices. Each of them factorises the whole matrix."""
     per_device = 2 * dim**2 + 2 * BLOCK_ROWS * dim + 4 * dim * num_classes
     return np.dtype(dtype).itemsize * (tiles.size(dim) + per_device * home(dtype).size)
 

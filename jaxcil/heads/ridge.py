@@ -17,19 +17,19 @@ MAX_ROWS = 6000  # The cost is cubic in the rows. Every first task of the VILA p
 
 
 def candidates(largest: float, floor: float = 0.0) -> list[float]:
-    """The powers of ten from 1e-8 up to `largest`, with those under `floor` raised to it."""
+    """List the powers of ten from 1e-8 up to `largest`, with those under `floor` raised to it."""
     grid = [10.0**power for power in range(-8, 9) if 10.0**power < largest] + [largest]
     return sorted({max(ridge, floor) for ridge in grid})
 
 
 def select(features: Rows, targets: Targets, ridges: Sequence[float], criterion: Criterion) -> float:
-    """The ridge with the least squared error on unseen rows. Hold-out expects shuffled rows."""
+    """Choose the ridge with the least squared error on unseen rows. Hold-out expects shuffled rows."""
     errors = leave_one_out_errors if criterion == "leave-one-out" else hold_out_errors
     return ridges[int(np.argmin(errors(features, targets, ridges)))]
 
 
 def leave_one_out_errors(features: Rows, targets: Targets, ridges: Sequence[float]) -> list[float]:
-    """For each ridge, the mean squared error of every row under a fit to all the others."""
+    """Compute, for each ridge, the mean squared error of every row under a fit to all the others."""
     basis, spectrum = _decompose(np.asarray(features, np.float64))
     coordinates, shares = basis.T @ targets, basis**2
     errors = []
@@ -41,7 +41,7 @@ def leave_one_out_errors(features: Rows, targets: Targets, ridges: Sequence[floa
 
 
 def hold_out_errors(features: Rows, targets: Targets, ridges: Sequence[float]) -> list[float]:
-    """For each ridge, the mean squared error of the last fifth of the rows under a fit to the rest."""
+    """Compute, for each ridge, the mean squared error of the last fifth of the rows under a fit to the rest."""
     fitted, held = np.split(np.asarray(features, np.float64), [len(features) * 4 // 5])
     basis, spectrum = _decompose(fitted)
     coordinates = basis.T @ targets[: len(fitted)]
@@ -53,7 +53,7 @@ def hold_out_errors(features: Rows, targets: Targets, ridges: Sequence[float]) -
 
 
 def memory(rows: int, dim: int) -> int:
-    """Bytes that a search takes at its peak."""
+    """Count the bytes that a search takes at its peak."""
     rows = min(rows, MAX_ROWS)
     return 12 * rows * dim + 40 * rows * min(rows, dim)
 

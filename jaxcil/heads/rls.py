@@ -50,14 +50,14 @@ class UpdateError(JaxcilError):
 
 
 def ridge_floor(energy: float) -> float:
-    """The smallest ridge that float32 serves well, for rows whose mean squared length is `energy`."""
+    """Give the smallest ridge that float32 serves well, for rows whose mean squared length is `energy`."""
     return energy / _FLOOR_RATIO
 
 
 def init(
     dim: int, num_classes: int, *, ridge: float, dtype: Precision = "float32", mesh: Mesh | None = None
 ) -> RLSState:
-    """The state before any rows. Float32 is split over `mesh` (all devices); float64 stays on the host."""
+    """Make the state before any rows. Float32 is split over `mesh` (all devices); float64 stays on the host."""
     if dim < 1 or num_classes < 1 or not 0 < ridge < np.inf:
         raise UsageError(f"dim, num_classes and ridge must be positive, not {dim}, {num_classes} and {ridge}.")
     if np.dtype(dtype) not in (np.float32, np.float64):
@@ -104,7 +104,7 @@ def update(
 
 
 def absorb(state: RLSState, blocks: Blocks) -> RLSState:
-    """As `update`, for rows that come a block at a time and have been checked."""
+    """Learn rows that come a block at a time and have been checked."""
     dtype, mesh, done = state.weights.dtype, mesh_of(state), 0
     # From a blank state, R is I / ridge less the outer products of the gains so far. Until those fill half
     # the width, H R is cheaper in that form, unless several devices share the work on the tiles.
@@ -148,7 +148,7 @@ def step(
     projected: Float[Array, "block dim"],
     mesh: Mesh,
 ) -> tuple[Float[Array, "dim classes"], Float[Array, "block dim"], Bool[Array, ""]]:
-    """From H R: the next W, the gain K such that the next R is R - K'K, and whether both are sound."""
+    """Compute from H R the next W, the gain K such that the next R is R - K'K, and whether both are sound."""
     identity = jnp.eye(len(features), dtype=features.dtype)
     with jax.default_matmul_precision("highest"):  # Accelerators round float32 products by default.
         factor = jnp.linalg.cholesky(identity + projected @ features.T)  # L L' = I + H R H'
@@ -161,7 +161,7 @@ def step(
 
 
 def memory(dim: int, num_classes: int, dtype: Precision = "float32", block: int = BLOCK_ROWS) -> int:
-    """Bytes that updates take at their peak, over all devices."""
+    """Count the bytes that updates take at their peak, over all devices."""
     count, per_device = home(dtype).size, 6 * block * dim + 2 * dim * num_classes
     gains = dim**2 // 2 if count == 1 else 0
     return np.dtype(dtype).itemsize * (tiles.size(dim) + gains + per_device * count)

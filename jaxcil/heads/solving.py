@@ -18,7 +18,7 @@ BLOCK_ROWS = 500  # At width 16384 that is just under 32 MiB, above which glibc 
 
 
 def home(dtype: Any) -> Mesh:
-    """Float32 is split over all devices. Accelerators are slow at float64, or lack it, so that stays on the host."""
+    """Choose the devices: all for float32, and the host for float64, which accelerators lack or are slow at."""
     platforms = jax.config.jax_platforms or "cpu"  # type: ignore[attr-defined]
     on_host = np.dtype(dtype) == np.float64 and "cpu" in platforms  # JAX_PLATFORMS=cuda hides the host.
     return devices.mesh(jax.local_devices(backend="cpu") if on_host else None)
@@ -45,7 +45,7 @@ def place_block(block: tuple[Any, Any], state: Any) -> tuple[jax.Array, jax.Arra
 
 
 def cross(wide: jax.Array, narrow: jax.Array) -> jax.Array:
-    """`wide.T @ narrow`. The barrier keeps XLA from turning the wide operand, which is slow."""
+    """Compute `wide.T @ narrow`. The barrier keeps XLA from turning the wide operand, which is slow."""
     return jax.lax.optimization_barrier(jnp.matmul(narrow.T, wide, precision="highest")).T
 
 

@@ -29,7 +29,7 @@ _MIN_SIDE = 256  # Products of smaller tiles run well below the machine's rate.
 
 
 def size(dim: int) -> int:
-    """How many numbers the tiles of a [dim, dim] matrix hold."""
+    """Count the numbers that the tiles of a [dim, dim] matrix hold."""
     grid, side = _layout(dim)
     return grid * (grid + 1) // 2 * side**2
 
@@ -49,7 +49,7 @@ def place(saved: Any, mesh: Mesh) -> Tiles:
 
 
 def multiply(rows: Float[Array, "n dim"], matrix: Tiles, mesh: Mesh) -> Float[Array, "n dim"]:
-    """`rows @ matrix`."""
+    """Compute `rows @ matrix`."""
     pieces, totals = _cut_columns(rows, mesh)
     for (above, beside), tile in zip(_positions(len(pieces)), matrix, strict=True):
         totals[beside] = _add_product(totals[beside], pieces[above], tile, False, mesh)
@@ -67,14 +67,14 @@ def compile_multiply(rows: Float[Array, "n dim"], matrix: Tiles, mesh: Mesh) -> 
 
 
 def add_outer(matrix: Tiles, rows: Float[Array, "n dim"], sign: int, mesh: Mesh) -> Tiles:
-    """`matrix + sign * rows.T @ rows`, in place."""
+    """Compute `matrix + sign * rows.T @ rows`, in place."""
     pieces = _cut_and_turn(rows)
     places = zip(_positions(len(pieces)), matrix, strict=True)
     return tuple(_change_tile(tile, pieces[above], pieces[beside], sign, mesh) for (above, beside), tile in places)
 
 
 def upper_triangle(matrix: Tiles, diagonal: Array) -> Float[Array, "padded padded"]:
-    """The matrix plus a multiple of the identity, with zeros below the diagonal tiles."""
+    """Assemble the matrix plus a multiple of the identity, with zeros below the diagonal tiles."""
     grid, side = math.isqrt(2 * len(matrix)), matrix[0].shape[1]
     dense = jnp.zeros((grid * side, grid * side), diagonal.dtype)
     for (above, beside), tile in zip(_positions(grid), matrix, strict=True):

@@ -29,7 +29,7 @@ _REGISTERED = {method.name: method for method in BUILT_IN}
 
 
 def register[MethodType: type[Method[Any]]](method: MethodType) -> MethodType:
-    """A class decorator that makes a method available under its `name`."""
+    """Make a method available under its `name`. This is a class decorator."""
     _REGISTERED[method.name] = method
     return method
 

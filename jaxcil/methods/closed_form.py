@@ -168,7 +168,7 @@ class ClosedForm(InputSettings, Method[ClosedFormState]):
         encoders = self.branches(additions, context, fitting=True)
         return fusion.join([context.features(encoder, examples) for encoder in encoders], calibrate=self.ugc)
 
-    def _with_texts(self, state: ClosedFormState, known: Table | None, context: Context) -> ClosedFormState:
+    def _with_texts(self, state: ClosedFormState, known: np.ndarray | None, context: Context) -> ClosedFormState:
         if not ((term := self.text_term()) and (encoder := self.aligned_encoder(context))):
             return state
         return state._replace(texts=texts.class_texts(known, encoder, term.templates, context, term.unit_first))

@@ -24,7 +24,7 @@ class ExpertNetwork(SequentialNetwork):
     pull: float
 
     def forward(self, weights: Tree, additions: Tree, pixels: Images, training: bool) -> tuple[Features, Array]:
-        """Training takes the current task's expert. Otherwise each image takes the one with the nearest key."""
+        """Run with the current task's expert in training, and otherwise with the one whose key is nearest."""
         experts, keys = additions["expert"][None], additions["key"][None]
         if not training and (earlier := additions.get("earlier")):
             experts, keys = jnp.concatenate([earlier["expert"], experts]), jnp.concatenate([earlier["key"], keys])

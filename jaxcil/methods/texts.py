@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from jaxtyping import Float
 
 from jaxcil.encoders import prompts
 from jaxcil.encoders.image import ImageEncoder
@@ -13,7 +14,11 @@ from jaxcil.methods.context import Context
 
 
 def class_texts(
-    known: Table | None, encoder: ImageEncoder, templates: Sequence[str], context: Context, unit_first: bool = True
+    known: Float[np.ndarray, "known dim"] | None,
+    encoder: ImageEncoder,
+    templates: Sequence[str],
+    context: Context,
+    unit_first: bool = True,
 ) -> Table | None:
     """Add a row for each class that `known` lacks: the mean direction of its sentences."""
     if not (names := context.names[0 if known is None else len(known) :]):

@@ -24,7 +24,7 @@ def microbatch(tower: ImageTower, batch_size: int, coupled: bool = False) -> int
 
 
 def memory(tower: ImageTower, batch_size: int, trained: int = 0, coupled: bool = False) -> list[devices.Need]:
-    """`trained` counts the trained values, each of which has two moments and two gradients beside it."""
+    """Estimate training's memory. Each of the `trained` values has two moments and two gradients beside it."""
     per_device = microbatch(tower, batch_size, coupled) * _bytes_per_image(tower) + 5 * 4 * trained
     waiting = 6 * batch_size * 3 * tower.image_size**2
     return [

@@ -17,7 +17,7 @@ UNSEEN = -1e30  # Not -inf, which would make NaN of 0 * (log p - log q).
 def class_logits(
     features: Float[Array, "batch dim"], classes: Float[Array, "classes dim"], seen: Seen, cosine: bool = False
 ) -> Logits:
-    """Dot products or scaled cosines, in which the rows kept for future classes play no part."""
+    """Compute dot products or scaled cosines, in which the rows kept for future classes play no part."""
     logits = COSINE_SCALE * cosines(features, classes) if cosine else product(features, classes.T, jnp.float32)
     return jnp.where(seen, logits, UNSEEN)
 
@@ -27,6 +27,6 @@ def cross_entropy(logits: Logits, labels: Int[Array, " batch"]) -> Terms:
 
 
 def divergence(first: Logits, second: Logits) -> Terms:
-    """KL(softmax(first) || softmax(second)). Gradients reach both sides."""
+    """Compute KL(softmax(first) || softmax(second)). Gradients reach both sides."""
     log_first, log_second = jax.nn.log_softmax(first), jax.nn.log_softmax(second)
     return (jnp.exp(log_first) * (log_first - log_second)).sum(axis=-1)

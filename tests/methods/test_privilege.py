@@ -22,7 +22,7 @@ from jaxcil.training import budget
 from jaxcil.training import step as steps
 from tests import tiny
 from tests.methods.test_vila import encode
-from tests.support import image_encoder
+from tests.support import acting, image_encoder
 
 TASKS = [["white", "red", "green"], ["yellow", "dark_blue"], ["black"]]
 NO_LOSSES = {"alpha": 0, "beta": 0}
@@ -34,7 +34,7 @@ def images(colours, classes):
 
 def states(colours, settings, tasks=TASKS):
     """The model, and its state after each task."""
-    model = Classifier("privilege", **settings)
+    model = Classifier("privilege", **acting("privilege", settings))
     return model, [model.learn(images(colours, task)).state for task in tasks]
 
 

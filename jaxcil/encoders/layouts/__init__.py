@@ -33,7 +33,7 @@ class UnsupportedError(Exception):
 
 
 def square(size: int | Sequence[int]) -> int:
-    """The side of an image or a patch, which configurations give as one number or two."""
+    """Read the side of an image or a patch, which configurations give as one number or two."""
     sides = {size} if isinstance(size, int) else set(size)
     if len(sides) != 1:
         raise UnsupportedError("images or patches that are not square")

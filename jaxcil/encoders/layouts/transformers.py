@@ -122,7 +122,7 @@ _BERT = Table(
 
 
 def read(config: Config, processor: Callable[[], Config]) -> Layout:
-    """`processor` reads the image processor's configuration, which only image models have."""
+    """Read a configuration. `processor` reads the image processor's configuration, which only image models have."""
     families = {"vit": _vit, "dinov2": _dinov2, "clip": _clip, "siglip": _siglip}
     if config["model_type"] == "bert":
         return _bert(config)

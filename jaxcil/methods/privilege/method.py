@@ -260,7 +260,7 @@ class Privilege(OneEncoder, Method[PrivilegeState]):
         own = self.encoders[0] if context.checkpoints[self.encoders[0]].text else _BERT
         return TextEncoder(context.checkpoints[self.text_encoder or own], self.dtype)
 
-    def _texts(self, known: Table, context: Context) -> Table:
+    def _texts(self, known: Float[np.ndarray, "known dim"], context: Context) -> Table:
         """The table of distillation targets, with a row added for each new class."""
         names, dim = list(context.names[len(known) :]), known.shape[1]
         if not (names and self.beta):

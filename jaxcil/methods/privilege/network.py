@@ -45,7 +45,7 @@ class PktNetwork(Network):
 
 
 def feature(outputs: Float[Array, "batch outputs dim"]) -> Float[Array, "batch dim"]:
-    """f, the mean of the class and vision tokens."""
+    """Compute f, the mean of the class and vision tokens."""
     return outputs[:, :2].mean(axis=1)
 
 

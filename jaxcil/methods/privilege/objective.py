@@ -41,7 +41,7 @@ class PktObjective:
         return bool(self.alpha) and self.divergence == "authors"
 
     def terms(self, trained: Tree, frozen: Fixed, pixels: Array, labels: Array, keys: PRNGKeyArray) -> Array:
-        """Per image: all that enters the loss as a plain mean, then the numerator and denominator of L_ED."""
+        """Give, per image, all that enters the loss as a plain mean, then the numerator and denominator of L_ED."""
         outputs = self.network.outputs(frozen.weights, frozen.additions | trained["additions"], pixels)
         features, classifier = pkt.feature(outputs), trained.get("classifier", frozen.prototypes)
         total = losses.cross_entropy(losses.class_logits(features, classifier, frozen.seen, self.cosine), labels)
