@@ -68,6 +68,7 @@ def test_every_configuration_runs(config, small_pkt, clip, tmp_path, monkeypatch
         "tuned_blocks": 1,
         "prompt_blocks": 1,
         "epochs": 1,
+        "incremental_epochs": 1,
         "rank": 4,
         "expert_blocks": 1,
     }
