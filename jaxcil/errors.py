@@ -34,3 +34,8 @@ def some(items: Sequence[str], limit: int = 5) -> str:
     """List the first few items, and how many more there are."""
     rest = f" and {len(items) - limit} more" if len(items) > limit else ""
     return ", ".join(items[:limit]) + rest
+
+
+def brief(error: Exception) -> str:
+    """Give the first line of a library's error, as a sentence."""
+    return f"{str(error).strip().partition('\n')[0][:200].rstrip('.') or type(error).__name__}."

@@ -1,14 +1,19 @@
 """What every source yields."""
 
+import functools
 import hashlib
+import os
+import tempfile
 import unicodedata
+import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from PIL import Image
 
 from jaxcil.data.decode import decode, open_header
 from jaxcil.errors import UnreadableError
+from jaxcil.locations import cache_folder
 
 
 class Example(NamedTuple):
@@ -23,11 +28,30 @@ class Example(NamedTuple):
 class Split(NamedTuple):
     examples: Sequence[Example]
     classes: Sequence[str]  # Those with images, as the source numbers them. Class orders permute this.
+    unlabelled: int = 0  # How many images were left out for want of a label.
 
 
 class Dataset(NamedTuple):
     train: Split
     test: Split | None  # None if the source sets no images aside, and empty if those have no labels.
+
+
+class Spool:
+    """Random access to images that their container only yields in sequence. Its file stays open while any is wanted."""
+
+    def __init__(self, file: IO[bytes] | None = None) -> None:
+        # By default it is nameless, and not in the system's temporary folder, which is often held in memory.
+        self.file = file or tempfile.TemporaryFile(dir=cache_folder())  # noqa: SIM115
+        weakref.finalize(self, self.file.close)
+
+    def add(self, name: str, label: object, content: bytes) -> Example:
+        offset = self.file.tell()
+        self.file.write(content)
+        self.file.flush()
+        return encoded(name, label, content, functools.partial(self.read, offset, len(content)))
+
+    def read(self, offset: int, length: int) -> bytes:
+        return os.pread(self.file.fileno(), length, offset)
 
 
 def digest(content: bytes) -> bytes:
@@ -67,7 +91,7 @@ def class_name(label: object) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def numbered(examples: Sequence[Example], names: Iterable[object]) -> Split:
+def numbered(examples: Sequence[Example], names: Iterable[object], unlabelled: int = 0) -> Split:
     """Make a split whose classes follow the order of `names`."""
     present = {example.label for example in examples}
-    return Split(examples, [name for name in dict.fromkeys(map(class_name, names)) if name in present])
+    return Split(examples, [name for name in dict.fromkeys(map(class_name, names)) if name in present], unlabelled)

@@ -22,18 +22,12 @@ _MASKS = re.compile(r"masks?|labels|annotations|groundtruth|segmentations?(class
 class Album(NamedTuple):
     """A folder, seen as its images and the subfolders that hold any."""
 
-    folder: Folder
+    name: str
+    path: str
+    is_archive: bool
     loose: list[File]
     albums: list[Album]
     images: list[File]  # At any depth.
-
-    @property
-    def name(self) -> str:
-        return self.folder.name
-
-    @property
-    def path(self) -> str:
-        return self.folder.path
 
     @property
     def is_nested(self) -> bool:
@@ -46,7 +40,7 @@ class NoClassesError(JaxcilError):
 
 
 def album_of(folder: Folder, images: set[File]) -> Album:
-    album = Album(folder, [], [], [])
+    album = Album(folder.name, folder.path, folder.is_archive, [], [], [])
     for entry in folder.entries:
         if isinstance(entry, Folder):
             if (inner := album_of(entry, images)).images:
@@ -152,7 +146,7 @@ def _is_wrapper(root: Album) -> bool:
     """Whether the only subfolder holds the classes beyond doubt."""
     (inner,) = root.albums
     repeats = words(inner.name) == words(root.name) or (split_name(root.name) and split_name(inner.name))
-    packed = root.folder.is_archive or _CONTAINER.fullmatch(squeezed(inner.name))
+    packed = root.is_archive or _CONTAINER.fullmatch(squeezed(inner.name))
     return inner.is_nested and len(root.loose) < len(inner.images) and bool(repeats or packed)
 
 

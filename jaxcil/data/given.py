@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from jaxcil.data import arrays
 from jaxcil.data.batches import ahead
 from jaxcil.data.examples import Example
 from jaxcil.data.files import images_at, locate, read_file
 from jaxcil.data.kinds import is_image
-from jaxcil.data.pictures import from_encoded, from_picture, is_encoded
+from jaxcil.data.pictures import class_of, from_encoded, from_picture, is_array, is_encoded, is_one_picture, to_numpy
 from jaxcil.data.sources import open_source
 from jaxcil.data.tree import File, Folder, disk_file
 from jaxcil.errors import JaxcilError, UsageError
@@ -57,7 +56,7 @@ def from_memory(images: Any, labels: Iterable[Any] | None = None) -> list[Exampl
         return images if ready else list(ahead(_example, _taken(_several(images), folders=True)))
     if isinstance(labels, str | bytes) or not np.iterable(labels):
         raise UsageError("Give the labels as a list, with one for each image.")
-    classes = list(map(arrays.class_of, arrays.to_numpy(labels) if arrays.is_array(labels) else labels))
+    classes = list(map(class_of, to_numpy(labels) if is_array(labels) else labels))
     items = list(_taken(_several(images, len(classes)), folders=False))
     if len(items) != len(classes):
         raise UsageError(f"There are {len(items)} images but {len(classes)} labels.")
@@ -74,11 +73,11 @@ def stream(images: Any) -> Iterator[Example]:
 def _several(images: Any, labels: int | None = None) -> Iterable[Any]:
     if _is_path(images) or isinstance(images, Image.Image | Example) or is_encoded(images):
         return [images]
-    if arrays.is_array(images):
-        if arrays.is_one_picture(tuple(images.shape), labels):
+    if is_array(images):
+        if is_one_picture(tuple(images.shape), labels):
             return [images]
         # A tensor is fetched whole, which is far quicker than by rows. An array on disk is not.
-        return arrays.to_numpy(images) if hasattr(images, "__dlpack__") else images
+        return to_numpy(images) if hasattr(images, "__dlpack__") else images
     return images if isinstance(images, Iterable) or hasattr(images, "__getitem__") else [images]
 
 
@@ -96,7 +95,7 @@ def _taken(images: Iterable[Any], *, folders: bool) -> Iterator[tuple[str, Any]]
         if _is_path(image) or isinstance(image, File | Example):
             yield name, image
         elif is_encoded(image):
-            yield name, from_encoded(image, name, "")
+            yield name, from_encoded(image, name)
         else:
             yield name, image if held else from_picture(image, name, "", copy=True)
 

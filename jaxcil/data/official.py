@@ -11,7 +11,7 @@ from jaxcil.data.examples import Split, numbered
 from jaxcil.data.files import absent, read_files
 from jaxcil.data.kinds import content_of
 from jaxcil.data.pictures import from_picture
-from jaxcil.data.splits import Readers, Rows
+from jaxcil.data.splits import Readers
 from jaxcil.data.tree import File, Folder, joined
 from jaxcil.errors import JaxcilError
 
@@ -24,7 +24,7 @@ def read_official(root: Folder) -> Readers:
     for marker, reader in readers.items():
         if isinstance(root.find(marker), File):
             try:
-                return {name: functools.partial(Rows, split) for name, split in reader(root).items()}
+                return {name: functools.partial(Split, *split) for name, split in reader(root).items()}
             except (ValueError, LookupError, csv.Error) as error:
                 raise JaxcilError(f"The index files in {root.path} are damaged ({error}). Unpack them again.") from None
     return read_official(root.folders[0]) if len(root.folders) == 1 else {}

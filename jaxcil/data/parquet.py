@@ -12,10 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from jaxcil.data import kinds
-from jaxcil.data.examples import numbered
+from jaxcil.data.examples import Split, Spool, numbered
 from jaxcil.data.labels import label_column, label_of, several_labels
-from jaxcil.data.splits import Readers, Rows, split_name
-from jaxcil.data.spool import Spool
+from jaxcil.data.splits import Readers, split_name
 from jaxcil.data.tree import File, Folder
 from jaxcil.errors import JaxcilError, some
 
@@ -51,7 +50,7 @@ def parquet_splits(root: Folder, files: Sequence[File], column: str | None) -> R
     return {split: functools.partial(_read_whole, group, column) for split, group in shards.items()}
 
 
-def read_parquet(files: Sequence[File], column: str | None) -> Rows:
+def read_parquet(files: Sequence[File], column: str | None) -> Split:
     """Read the labelled rows of all files in order."""
     spool, examples, unlabelled = Spool(), [], 0
     declared: list[str] = []
@@ -79,7 +78,7 @@ def read_parquet(files: Sequence[File], column: str | None) -> Rows:
                 examples.append(spool.add(name, text, picture["bytes"]))
             numeric = _is_number(parquet.schema_arrow.field(label).type)
     order = sorted(bare, key=lambda text: (len(text), text) if numeric and text.isdecimal() else (0, text))
-    return Rows(numbered(examples, [*declared, *order]), unlabelled)
+    return numbered(examples, [*declared, *order], unlabelled)
 
 
 def _split_of(path: str) -> str:
@@ -90,7 +89,7 @@ def _split_of(path: str) -> str:
     return next(filter(split_name, [stem, *reversed(folders)]), stem if shard else "")
 
 
-def _read_whole(files: Sequence[File], column: str | None) -> Rows:
+def _read_whole(files: Sequence[File], column: str | None) -> Split:
     shards = [shard for file in files if (shard := _SHARD.fullmatch(file.stem))]
     numbers, totals = [int(shard[2]) for shard in shards], {int(shard[3]) for shard in shards}
     if shards and (len(totals) > 1 or len(set(numbers)) < len(files) or len(files) > max(totals)):

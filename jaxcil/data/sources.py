@@ -12,14 +12,14 @@ from typing import NamedTuple
 
 from jaxcil.data import kinds, tables
 from jaxcil.data.columns import Table, beside_classes, open_table
-from jaxcil.data.examples import Dataset, class_name, numbered
+from jaxcil.data.examples import Dataset, Split, class_name, numbered
 from jaxcil.data.files import locate, read_files
 from jaxcil.data.folders import Labelled, album_of, folder_labels
 from jaxcil.data.listed import require_agreement, table_labels
 from jaxcil.data.matching import Index
 from jaxcil.data.names import require_distinct
 from jaxcil.data.official import read_official
-from jaxcil.data.splits import Readers, Rows, SplitName, choose, split_name
+from jaxcil.data.splits import Readers, SplitName, choose, split_name
 from jaxcil.data.tfds import tfds_splits
 from jaxcil.data.tree import File, Folder
 from jaxcil.errors import JaxcilError, UsageError, counted, some
@@ -199,9 +199,9 @@ def _completed(listed: Labelled, folders: Labelled) -> Labelled:
 
 
 def _readers(labelled: Labelled) -> Readers:
-    def read(rows: list[tuple[File, str]]) -> Rows:
+    def read(rows: list[tuple[File, str]]) -> Split:
         examples = read_files(row for row in rows if row[1])
-        return Rows(numbered(examples, dict.fromkeys(label for _, label in rows)), len(rows) - len(examples))
+        return numbered(examples, dict.fromkeys(label for _, label in rows), len(rows) - len(examples))
 
     return {split: functools.partial(read, rows) for split, rows in labelled.items()}
 

@@ -19,14 +19,7 @@ class SplitName(NamedTuple):
     family: str  # The other words: seg for seg_train, ood for ood_test, and none for training_set.
 
 
-class Rows(NamedTuple):
-    """What reading a split gave."""
-
-    split: Split
-    unlabelled: int = 0
-
-
-type Readers = Mapping[str, Callable[[], Rows]]  # By the split's name, which is empty if the source gives none.
+type Readers = Mapping[str, Callable[[], Split]]  # By the split's name, which is empty if the source gives none.
 
 
 @functools.lru_cache(4096)
@@ -62,9 +55,9 @@ def choose(readers: Readers, where: object) -> tuple[Dataset, str, list[str]]:
     """
     name = _training(readers, where)
     train = readers[name]()
-    if not train.split.examples:
+    if not train.examples:
         raise JaxcilError(f"{where} holds no labelled images{f' in {name}' if name else ''}.")
-    description = f"{counted(len(train.split.examples), 'image')} of {counted(len(train.split.classes), 'class')}"
+    description = f"{counted(len(train.examples), 'image')} of {counted(len(train.classes), 'class')}"
     description += f" in {name}" if name else ""
     unlabelled, unread = {name: train.unlabelled}, [each for each in readers if each != name]
     test = Split([], []) if any(split_kind(each) in ("test", "validation") for each in unread) else None
@@ -72,10 +65,9 @@ def choose(readers: Readers, where: object) -> tuple[Dataset, str, list[str]]:
     for wanted in (SplitName(kind, each) for each in (family, "") for kind in ("test", "validation")):
         if other := _only([each for each in unread if split_name(each) == wanted], wanted.kind, where):
             unread.remove(other)
-            rows = readers[other]()
-            unlabelled[other] = rows.unlabelled
-            if rows.split.examples:
-                test = rows.split
+            test = readers[other]()
+            unlabelled[other] = test.unlabelled
+            if test.examples:
                 description += f", and {len(test.examples)} in {other} to test on"
                 break
     left_out = [
@@ -85,7 +77,7 @@ def choose(readers: Readers, where: object) -> tuple[Dataset, str, list[str]]:
     ]
     if unread:
         left_out.append(f"the split{'s' * (len(unread) > 1)} {some([each or 'without a name' for each in unread])}")
-    return Dataset(train.split, test), description, left_out
+    return Dataset(train, test), description, left_out
 
 
 def _training(names: Collection[str], where: object) -> str:

@@ -11,11 +11,10 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
-from jaxcil.data.examples import numbered
+from jaxcil.data.examples import Split, Spool, numbered
 from jaxcil.data.labels import label_column
-from jaxcil.data.splits import Readers, Rows
-from jaxcil.data.spool import Spool
-from jaxcil.errors import JaxcilError
+from jaxcil.data.splits import Readers
+from jaxcil.errors import JaxcilError, brief
 
 _ID_FEATURES = ("id", "image/filename", "file_name")
 
@@ -45,15 +44,14 @@ def _prepared(tfds: Any, name: str) -> Any:
             tf.config.set_visible_devices([], "GPU")
             builder.download_and_prepare()
     except Exception as error:  # Builders are other people's code and raise anything.
-        reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
         raise JaxcilError(
-            f"tfds:{name} could not be prepared: {reason} "
+            f"tfds:{name} could not be prepared: {brief(error)} "
             "Check the name and the network, or point TFDS_DATA_DIR at a prepared copy."
         ) from None
     return builder
 
 
-def _read_split(info: Any, split: str, image: str, label: str) -> Rows:
+def _read_split(info: Any, split: str, image: str, label: str) -> Split:
     from tensorflow_datasets.proto import tf_example_pb2
 
     readers = {"tfrecord": _tfrecords, "array_record": _array_records}
@@ -75,7 +73,7 @@ def _read_split(info: Any, split: str, image: str, label: str) -> Rows:
     if count != info.splits[split].num_examples:
         raise JaxcilError(f"The {split} files in {info.data_dir} are incomplete. Delete them and prepare it again.")
     examples.sort(key=lambda example: example.name)  # tfds shuffles its records, and shot lists count positions.
-    return Rows(numbered(examples, names), count - len(examples))
+    return numbered(examples, names, count - len(examples))
 
 
 def _tfrecords(path: Any) -> Iterator[bytes]:

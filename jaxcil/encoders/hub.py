@@ -7,8 +7,7 @@ from pathlib import Path
 import huggingface_hub
 from huggingface_hub import constants
 
-from jaxcil.errors import JaxcilError
-from jaxcil.store.seals import brief
+from jaxcil.errors import JaxcilError, brief
 
 NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@.+)?")
 

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxcil import devices, hosts, methods
+from jaxcil import devices, hosts, methods, trees
 from jaxcil.data import Example, given
 from jaxcil.data.examples import class_name
 from jaxcil.data.names import require_distinct
@@ -29,6 +29,7 @@ from jaxcil.settings import Seed, Settings
 from jaxcil.store import features
 from jaxcil.store import model as stored
 from jaxcil.store.features import FeatureCache
+from jaxcil.store.files import local_path
 
 Source = str | os.PathLike[str]
 Images = Any  # Paths, Pillow images or uint8 arrays: one, or any number.
@@ -192,9 +193,26 @@ class Classifier:
 
     def saver(self, path: Source, *, keep: int = 1, overwrite: bool = False) -> Callable[[], None]:
         """Copy the model as it is now, and return the rest of `save`, which may run on another thread."""
+        folder = local_path(path).resolve()
+        if keep < 1:
+            raise UsageError(f"keep must be at least 1, not {keep}.")
         with self._changing:
-            parts = _learned(self._whole()), self.seed, self.checkpoints, self._revisions
-            return saving.saver(path, *parts, keep=keep, overwrite=overwrite)
+            learner = _learned(self._whole())
+            manifest = stored.Manifest(
+                method=self.method.name,
+                settings=self.method.model_dump(mode="json"),
+                seed=self.seed,
+                tasks=learner.tasks,
+                classes=dict(learner.classes),
+                names=dict(learner.names),
+                checkpoints=self.checkpoints.identities,
+                origins={name: origin.seen_from(folder) for name, origin in self.checkpoints.origins().items()},
+                summary=self.method.summary(learner.active.state),
+                ancestors=self._revisions,
+            )
+            self._revisions.append(manifest.revision)
+            state = hosts.gather(trees.pack(learner.state))
+        return functools.partial(stored.save, folder, manifest, state, learner.ledger, keep=keep, overwrite=overwrite)
 
     @classmethod
     def load(cls, path: Source, *, checkpoints: Mapping[str, str] | None = None) -> Self:

@@ -1,17 +1,12 @@
-"""From a learner to its folder, and back."""
+"""Rebuilding a learner from what any release has saved."""
 
 import contextlib
-import functools
-import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from jaxcil import hosts, methods, trees
-from jaxcil.encoders.checkpoints import Checkpoints
-from jaxcil.errors import UsageError
+from jaxcil import methods
 from jaxcil.model.learner import Learner
 from jaxcil.store import model as stored
-from jaxcil.store.files import local_path
 from jaxcil.store.ledger import Ledger
 from jaxcil.store.seals import reporting_damage
 
@@ -23,37 +18,6 @@ _VILAS = {
     "aper": _UNUSED | {"head": "means"},
     "ranpac": _UNUSED | {"head": "rls"},
 }
-
-
-def saver(
-    path: str | os.PathLike[str],
-    learner: Learner,
-    seed: int,
-    checkpoints: Checkpoints,
-    revisions: list[str],
-    *,
-    keep: int,
-    overwrite: bool,
-) -> Callable[[], None]:
-    """Copy the learner as it is now, and return the rest of the save. Its revision is added to `revisions`."""
-    folder = local_path(path).resolve()
-    if keep < 1:
-        raise UsageError(f"keep must be at least 1, not {keep}.")
-    manifest = stored.Manifest(
-        method=learner.method.name,
-        settings=learner.method.model_dump(mode="json"),
-        seed=seed,
-        tasks=learner.tasks,
-        classes=dict(learner.classes),
-        names=dict(learner.names),
-        checkpoints=checkpoints.identities,
-        origins={name: origin.seen_from(folder) for name, origin in checkpoints.origins().items()},
-        summary=learner.method.summary(learner.active.state),
-        ancestors=revisions,
-    )
-    revisions.append(manifest.revision)
-    state = hosts.gather(trees.pack(learner.state))
-    return functools.partial(stored.save, folder, manifest, state, learner.ledger, keep=keep, overwrite=overwrite)
 
 
 def learner_of(saved: stored.Saved, *, whole: bool) -> Learner:

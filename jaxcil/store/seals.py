@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxcil.errors import JaxcilError
+from jaxcil.errors import JaxcilError, brief
 from jaxcil.store.files import parse_json
 
 FORMAT = 2
@@ -36,10 +36,6 @@ def reporting_damage(path: Path) -> Iterator[None]:
         raise
     except Exception as error:  # Orbax raises the bare class too.
         raise JaxcilError(f"{path} is damaged: {brief(error)} Restore it from a copy, or start again.") from None
-
-
-def brief(error: Exception) -> str:
-    return f"{str(error).strip().partition('\n')[0][:200].rstrip('.') or type(error).__name__}."
 
 
 def _seal(record: Mapping[str, Any]) -> str:

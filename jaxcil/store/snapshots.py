@@ -24,7 +24,7 @@ import filelock
 import numpy as np
 import safetensors.numpy
 
-from jaxcil.errors import JaxcilError
+from jaxcil.errors import JaxcilError, brief
 from jaxcil.store import format1, seals
 from jaxcil.store.files import write_json
 from jaxcil.store.index import MANIFEST, Index, next_name, read_manifest
@@ -78,7 +78,7 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
-def save(folder: Path, parts: Mapping[str, Any], manifest: dict[str, Any], keep: int = 1) -> Snapshot:
+def save(folder: Path, parts: Mapping[str, Any], manifest: dict[str, Any], keep: int = 1) -> None:
     """Add a snapshot of parts that hold named arrays, then drop all but the newest `keep`."""
     with locked(folder):
         before, name = Index.read(folder), next_name(folder)
@@ -87,17 +87,16 @@ def save(folder: Path, parts: Mapping[str, Any], manifest: dict[str, Any], keep:
         stale = [*before.stale, *before.left_over(folder)]
         after = Index(identity=before.identity, kept=kept[-keep:], stale=[*stale, *kept[:-keep]])
         try:
-            manifest = _write(partial, parts, manifest | {"home": before.home(name)})
+            _write(partial, parts, manifest | {"home": before.home(name)})
             before.model_copy(update={"stale": [*stale, name]}).write(folder)  # So that a kill orphans nothing.
             partial.rename(folder / name)
             after.write(folder)
         except (OSError, safetensors.SafetensorError) as error:
             raise JaxcilError(
-                f"Could not save to {folder}: {seals.brief(error)} Is the disk full? What was saved before is intact."
+                f"Could not save to {folder}: {brief(error)} Is the disk full? What was saved before is intact."
             ) from None
         finally:
             _prune(folder)
-    return Snapshot(folder / name, manifest)
 
 
 def latest(folder: Path) -> Path | None:
@@ -126,7 +125,7 @@ def read[Result](folder: Path, reader: Callable[[Snapshot], Result]) -> Result |
     return None
 
 
-def _write(snapshot: Path, parts: Mapping[str, Any], manifest: dict[str, Any]) -> dict[str, Any]:
+def _write(snapshot: Path, parts: Mapping[str, Any], manifest: dict[str, Any]) -> None:
     checksums = {}
     for part, arrays in parts.items():
         path = snapshot / part / _ARRAYS
@@ -135,9 +134,7 @@ def _write(snapshot: Path, parts: Mapping[str, Any], manifest: dict[str, Any]) -
         with path.open("rb") as file:
             os.fsync(file.fileno())
         checksums[f"{part}/{_ARRAYS}"] = _checksum(path)
-    manifest = seals.sealed(manifest | {"checksums": checksums})
-    write_json(snapshot / MANIFEST, manifest)
-    return manifest
+    write_json(snapshot / MANIFEST, seals.sealed(manifest | {"checksums": checksums}))
 
 
 def _prune(folder: Path) -> None:
@@ -162,7 +159,7 @@ def _remove(snapshot: Path) -> bool:
         for name in names:
             (snapshot / name).unlink(missing_ok=True)
     except (JaxcilError, OSError, ValueError) as error:
-        _log.warning("The old %s is still there, and you may remove it. %s", snapshot, seals.brief(error))
+        _log.warning("The old %s is still there, and you may remove it. %s", snapshot, brief(error))
         return False
     for folder, _, _ in snapshot.walk(top_down=False):
         with contextlib.suppress(OSError):  # It holds a stranger's file, or one that is still open.

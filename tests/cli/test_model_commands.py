@@ -83,6 +83,16 @@ def test_eval_and_forget_say_which_images_were_learned_before(model, colours, tm
     assert classes(model) == {"green": 10}
 
 
+def test_eval_scores_the_class_folders_beside_a_training_split_that_a_table_labels(model, colours, tmp_path):
+    source = folder_of(colours, tmp_path / "source" / "test", "red", "green", split="test").parent
+    (source / "train").mkdir()
+    for number, name in enumerate(["red", "green"]):
+        shutil.copy(colours / "train" / name / "0.png", source / "train" / f"photo{number}.png")
+    (source / "train.csv").write_text("file,label\nphoto0.png,red\nphoto1.png,green\n")
+    evaluation = json.loads(jaxcil("eval", model, source, "--json").stdout)
+    assert (evaluation["counts"], evaluation["learned"], evaluation["accuracy"]) == ({"green": 4, "red": 4}, 0, 100)
+
+
 def test_info_counts_the_images_of_retired_classes_without_naming_them(model):
     jaxcil("forget", model, "--class", "green")
     assert "Images of retired classes: 10" in (shown := jaxcil("info", model).stdout) and "green" not in shown

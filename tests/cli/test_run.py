@@ -1,8 +1,7 @@
 import json
 import signal
 
-import jax
-import numpy as np
+import chex
 import pytest
 
 from jaxcil import Classifier
@@ -20,7 +19,7 @@ def assert_same_outcome(first, second):
 
     assert figures(first) == figures(second)
     states = [Classifier.load(out / "seed-1993" / "model").state for out in (first, second)]
-    jax.tree.map(np.testing.assert_array_equal, *states)
+    chex.assert_trees_all_equal(*states)
     assert [path.name for path in (first / "seed-1993").iterdir()] == ["model"]
 
 

@@ -84,7 +84,7 @@ def check_order_and_names(colours, name):
 def test_a_run_reads_a_prepared_data_set(prepared, small, tmp_path, monkeypatch, file_format):
     assert len(list((prepared / file_format).glob(f"colours/1.0.0/*train.{file_format}-*"))) == 2
     monkeypatch.setenv("TFDS_DATA_DIR", str(prepared / file_format))
-    result = command_line(*arguments("tfds:colours", untuned(small), tmp_path))
+    result = python("-m", "jaxcil", *arguments("tfds:colours", untuned(small), tmp_path))
     assert result.returncode == 0, result.stderr
     results = json.loads((tmp_path / "results.json").read_text())
     assert (results["split"]["train_images"], results["split"]["test_images"]) == (60, 24)
