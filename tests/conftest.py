@@ -22,6 +22,8 @@ def pytest_configure(config):
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
     # Tiny models spend their time in the compiler, not in its output.
     os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+    # The reference libraries download too, and a timeout of years overflows their HTTP client.
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 10)), 86_400))
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # Idle threads spin, and would starve the other worker.
     os.environ.update(JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0", JAX_COMPILATION_CACHE_MAX_SIZE=str(10**9))
 

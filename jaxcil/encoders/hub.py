@@ -10,6 +10,7 @@ from huggingface_hub import constants
 from jaxcil.errors import JaxcilError, brief
 
 NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(@.+)?")
+_DAY = 86_400
 
 
 def pinned(name: str, commit: str) -> str:
@@ -34,6 +35,8 @@ def is_complete(name: str, patterns: Sequence[str]) -> bool:
 
 
 def download(name: str, patterns: Sequence[str]) -> Path:
+    # People set years here to mean no limit, which overflows the HTTP client's clock. No argument overrides it.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _DAY)
     try:
         return _snapshot(name, patterns, local_files_only=False)
     except Exception as error:  # The HTTP and Xet clients each have errors of their own.

@@ -25,7 +25,7 @@ TOKENIZER = ("vocab.json", "merges.txt", "tokenizer.json", "tokenizer_config.jso
 class Hub:
     def __init__(self, cache):
         self.cache, self.heads, self.commits = cache, {}, {}
-        self.requests, self.downloads = 0, []
+        self.requests, self.downloads, self.longest_timeout = 0, [], 0
         self.obstacle = lambda file: None  # It may answer in a file's place, or raise.
 
     def publish(self, repository, folder, without=(), **config):
@@ -43,6 +43,7 @@ class Hub:
 
     def __call__(self, request):
         self.requests += 1
+        self.longest_timeout = max(self.longest_timeout, request.extensions["timeout"]["connect"] or 0)
         pattern = r"(?:/api/models)?/([^/]+/[^/]+)(?:/(revision|tree|resolve)/([^/]+)/?(.*))?"
         match = re.fullmatch(pattern, request.url.path)
         if not match or match[1] not in self.heads:
@@ -181,3 +182,9 @@ def test_a_model_keeps_the_layout_that_it_read_when_the_cache_gains_another(hub,
     huggingface_hub.snapshot_download("some/clip")
     assert Checkpoints(first.identities, origins=first.origins())["some/clip"].identity == identity
     assert Checkpoint("some/clip").identity != identity
+
+
+def test_a_timeout_of_years_is_cut_to_what_the_http_client_can_wait(hub, vit, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_ETAG_TIMEOUT", 10**10)
+    hub.publish("a/vit", vit)
+    assert Checkpoint("a/vit").image and 0 < hub.longest_timeout < 2**31 / 1000

@@ -96,15 +96,16 @@ def test_real_transformers_image_models(birds, name):
     assert_images_match(name, birds, output.last_hidden_state[:, 0])
 
 
-def test_real_siglip(birds):
-    name = "google/siglip-base-patch16-224"
+@pytest.mark.parametrize("name", ["google/siglip-base-patch16-224", "google/siglip2-base-patch16-224"])
+def test_real_siglip(birds, name):
     model = transformers.AutoModel.from_pretrained(name)
     assert_images_match(name, birds, model.vision_model(pixel_values(name, birds)).pooler_output)
     smaller = pixel_values(name, birds, size={"height": 112, "width": 112})
     expected = model.vision_model(smaller, interpolate_pos_encoding=True).pooler_output
     assert_images_match(name, birds, expected, image_size=112)
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    ids = tokenizer(TEXTS, padding="max_length", truncation=True, return_tensors="pt")["input_ids"]
+    lower = [text.lower() for text in TEXTS]  # As both were trained. Only the first one's tokenizer sees to it.
+    ids = tokenizer(lower, padding="max_length", max_length=64, truncation=True, return_tensors="pt")["input_ids"]
     assert_texts_match(name, model.text_model(ids).pooler_output)
 
 

@@ -10,7 +10,7 @@ from jaxcil.encoders.checkpoint import Checkpoint
 from jaxcil.methods.sequential import LocalCrossEntropy
 from jaxcil.methods.tuning import CrossEntropy
 from jaxcil.training import step as steps
-from tests.support import image_encoder, relative_error
+from tests.support import acting, image_encoder, relative_error
 from tests.training.test_against_pytorch import LABELS, PIXELS, torch, torch_vit
 
 F = torch.nn.functional
@@ -116,7 +116,8 @@ def test_finetune_takes_pytorchs_step(colours, vit, share):
     settings = {"encoders": vit, "min_area": 1, "learning_rate": 0.1, "weight_decay": 0.01, "block_rate_share": share}
     mirrored = np.concatenate([PIXELS[:, :, :16], PIXELS[:, :, 15::-1]], axis=2)  # A flip changes nothing,
     start, end = (
-        Classifier("finetune", epochs=n, **settings).learn(mirrored, LABELS).state for n in (0, 1)
+        Classifier("finetune", **acting("finetune", settings | {"epochs": n})).learn(mirrored, LABELS).state
+        for n in (0, 1)
     )  # nor a crop.
     model, head = torch_vit(vit).requires_grad_(True), tensors(start.head)
     groups = [{"params": model.parameters(), "lr": 0.1 * share}, {"params": head.values()}]

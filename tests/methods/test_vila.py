@@ -145,7 +145,9 @@ def test_cse_is_dropped_without_a_text_tower_unless_demanded(colours, small, vit
 def test_the_multiplier_is_a_setting(colours, small):
     examples = open_source(colours).train.examples[:11]  # Ten of one class, and one of the next.
     plain, balanced = (
-        Classifier("vila", **small | {"epochs": 0, "cse": False, "balance": power}).learn(examples).scores(examples)
+        Classifier("vila", **acting("vila", small | {"epochs": 0, "cse": False, "balance": power}))
+        .learn(examples)
+        .scores(examples)
         for power in (0, 0.5)
     )
     np.testing.assert_allclose(balanced, plain * [1, 10**0.5], rtol=1e-5)
