@@ -13,19 +13,19 @@ from typing import Annotated
 import typer
 
 import jaxcil
-from jaxcil.cli import bench, experiments, models, terminal
+from jaxcil.cli import bench, demo, evaluate, forget, info, learn, predict, report, run, terminal
 from jaxcil.errors import JaxcilError, UsageError
 from jaxcil.locations import cache_folder
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(experiments.demo)
-app.command()(models.learn)
-app.command()(models.predict)
-app.command("eval")(models.evaluate)
-app.command()(models.info)
-app.command()(models.forget)
-app.command()(experiments.run)
-app.command()(experiments.report)
+app.command()(demo.demo)
+app.command()(learn.learn)
+app.command()(predict.predict)
+app.command("eval")(evaluate.evaluate)
+app.command()(info.info)
+app.command()(forget.forget)
+app.command()(run.run)
+app.command()(report.report)
 app.add_typer(bench.app, name="bench")
 
 

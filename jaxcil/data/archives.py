@@ -14,7 +14,7 @@ from compression import zstd
 from pathlib import Path
 from typing import Any
 
-from jaxcil.data.examples import Spool
+from jaxcil.data.spool import Spool
 from jaxcil.data.tree import MAX_DEPTH, File, Folder, joined
 from jaxcil.errors import JaxcilError
 from jaxcil.locations import is_litter

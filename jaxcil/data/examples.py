@@ -1,19 +1,14 @@
 """What every source yields."""
 
-import functools
 import hashlib
-import os
-import tempfile
 import unicodedata
-import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from PIL import Image
 
 from jaxcil.data.decode import decode, open_header
 from jaxcil.errors import UnreadableError
-from jaxcil.locations import cache_folder
 
 
 class Example(NamedTuple):
@@ -34,24 +29,6 @@ class Split(NamedTuple):
 class Dataset(NamedTuple):
     train: Split
     test: Split | None  # None if the source sets no images aside, and empty if those have no labels.
-
-
-class Spool:
-    """Random access to images that their container only yields in sequence. Its file stays open while any is wanted."""
-
-    def __init__(self, file: IO[bytes] | None = None) -> None:
-        # By default it is nameless, and not in the system's temporary folder, which is often held in memory.
-        self.file = file or tempfile.TemporaryFile(dir=cache_folder())  # noqa: SIM115
-        weakref.finalize(self, self.file.close)
-
-    def add(self, name: str, label: object, content: bytes) -> Example:
-        offset = self.file.tell()
-        self.file.write(content)
-        self.file.flush()
-        return encoded(name, label, content, functools.partial(self.read, offset, len(content)))
-
-    def read(self, offset: int, length: int) -> bytes:
-        return os.pread(self.file.fileno(), length, offset)
 
 
 def digest(content: bytes) -> bytes:

@@ -12,9 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from jaxcil.data import kinds
-from jaxcil.data.examples import Split, Spool, numbered
+from jaxcil.data.examples import Split, numbered
 from jaxcil.data.labels import label_column, label_of, several_labels
 from jaxcil.data.splits import Readers, split_name
+from jaxcil.data.spool import Spool
 from jaxcil.data.tree import File, Folder
 from jaxcil.errors import JaxcilError, some
 

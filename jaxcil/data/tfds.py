@@ -11,9 +11,10 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
-from jaxcil.data.examples import Split, Spool, numbered
+from jaxcil.data.examples import Split, numbered
 from jaxcil.data.labels import label_column
 from jaxcil.data.splits import Readers
+from jaxcil.data.spool import Spool
 from jaxcil.errors import JaxcilError, brief
 
 _ID_FEATURES = ("id", "image/filename", "file_name")

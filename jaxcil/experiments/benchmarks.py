@@ -1,7 +1,6 @@
 """The papers' data sets: where each is kept, which of its classes count, and what they are called."""
 
 import dataclasses
-import functools
 import logging
 import os
 import re
@@ -156,10 +155,3 @@ def known(name: str) -> str:
     if name not in BENCHMARKS:
         raise ValueError(suggest(name, BENCHMARKS).rstrip("."))
     return name
-
-
-@functools.cache
-def standard_shots() -> dict[str, list[list[str]]]:
-    """Read the few-shot lists of each benchmark that has them: the entries of the second task, the third, and so on."""
-    table = yaml_text.load((TABLES / "shots.yaml").read_bytes(), "shots.yaml")
-    return {name: [task.split() for task in tasks] for name, tasks in table.items()}

@@ -1,18 +1,13 @@
-"""What an experiment is, and opening what it names: its images, its classes' names, and the published figures."""
+"""What an experiment is."""
 
-import csv
-from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import Field
 
-from jaxcil import methods, yaml_text
-from jaxcil.data import Dataset, open_source
-from jaxcil.data.examples import class_name
-from jaxcil.errors import UsageError, some
-from jaxcil.experiments.benchmarks import BENCHMARKS, TABLES, known, standard_shots
-from jaxcil.experiments.results import Published
+from jaxcil import methods
+from jaxcil.experiments import benchmarks
+from jaxcil.experiments.shots import standard
 from jaxcil.settings import OneOrMore, Seed, Settings
 
 _NOT_PROTOCOL = {"data", "benchmark_templates", "names", "method", "published", "settings"}
@@ -21,7 +16,7 @@ _NOT_PROTOCOL = {"data", "benchmark_templates", "names", "method", "published", 
 class Experiment(Settings):
     data: str | None = None
     """Class folders, Parquet, a folder of splits, or `tfds:NAME`. A benchmark has its own default."""
-    benchmark: Annotated[str, pydantic.AfterValidator(known)] | None = None
+    benchmark: Annotated[str, pydantic.AfterValidator(benchmarks.known)] | None = None
     """One of the papers' data sets, whose class subset, order and names then apply."""
     benchmark_templates: bool = False
     """Give a method that reads names the benchmark's own templates, unless `templates` is set."""
@@ -70,8 +65,8 @@ class Experiment(Settings):
                 raise ValueError("Give either --tasks, or --base, --ways and --shots, but not both.")
             if not (self.base and self.ways and self.shots):
                 raise ValueError("The few-shot protocol needs all of --base, --ways and --shots.")
-        if self.shot_lists == "standard" and self.benchmark not in standard_shots():
-            raise ValueError(f"Standard shot lists need a `benchmark` that has them: {', '.join(standard_shots())}.")
+        if self.shot_lists == "standard" and self.benchmark not in standard():
+            raise ValueError(f"Standard shot lists need a `benchmark` that has them: {', '.join(standard())}.")
         if self.shot_lists and self.shuffle:
             raise ValueError("Shot lists assume the source's class order. Leave `shuffle` off.")
         return self
@@ -86,38 +81,5 @@ class Experiment(Settings):
     def create_method(self) -> methods.Method[Any]:
         method = methods.create(self.method, self.settings)
         if self.benchmark and self.benchmark_templates and "templates" in dict(method).keys() - method.idle().keys():
-            return method.parse({"templates": BENCHMARKS[self.benchmark].templates} | self.settings)
+            return method.parse({"templates": benchmarks.BENCHMARKS[self.benchmark].templates} | self.settings)
         return method
-
-
-class Inputs(NamedTuple):
-    source: str
-    dataset: Dataset
-
-
-def open_inputs(experiment: Experiment) -> Inputs:
-    if experiment.benchmark is None:
-        return Inputs(str(experiment.data), open_source(str(experiment.data)))
-    benchmark = BENCHMARKS[experiment.benchmark]
-    source = experiment.data or benchmark.locate()
-    return Inputs(source, benchmark.open(source))
-
-
-def class_names(experiment: Experiment, classes: list[str]) -> dict[str, str]:
-    """Find what to call each class in a sentence, where that is not its own name."""
-    if experiment.names:
-        names = {class_name(key): name for key, name in yaml_text.names(Path(experiment.names).expanduser()).items()}
-        if not names.keys() & set(classes):
-            raise UsageError(f"None of the names in {experiment.names} belongs to a class, such as {some(classes)}.")
-    else:
-        names = BENCHMARKS[experiment.benchmark].names(classes) if experiment.benchmark else {}
-    return {name: names[name] for name in classes if names.get(name, name) != name}
-
-
-def published_figures(experiment: Experiment) -> Published | None:
-    """Find the row of the papers' tables that an experiment reproduces."""
-    wanted = [experiment.published, experiment.benchmark, str(experiment.protocol["tasks"] or "")]
-    for row in csv.DictReader((TABLES / "published.csv").read_text("utf-8").splitlines()):
-        if [row["row"], row["benchmark"], row["tasks"]] == wanted:
-            return Published.model_validate({key: value for key, value in row.items() if value})
-    return None

@@ -5,7 +5,8 @@ from sklearn.datasets import load_digits
 
 from jaxcil.data import Dataset, from_memory
 from jaxcil.data.examples import Split
-from jaxcil.experiments.config import Experiment, Inputs
+from jaxcil.experiments.config import Experiment
+from jaxcil.experiments.inputs import Inputs
 
 _NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 

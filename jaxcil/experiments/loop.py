@@ -10,15 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxcil import devices, hosts, trees
+from jaxcil import devices, hosts
 from jaxcil.data.screening import require_openable
-from jaxcil.encoders.checkpoint import parameter_count
-from jaxcil.experiments import directory, metrics, plots
+from jaxcil.experiments import cost, directory, metrics, plots
 from jaxcil.experiments.benchmarks import BENCHMARKS
-from jaxcil.experiments.config import Experiment, Inputs, class_names, open_inputs, published_figures
-from jaxcil.experiments.results import FIGURES, Cost, Results, Run, SplitRecord, versions
+from jaxcil.experiments.config import Experiment
+from jaxcil.experiments.inputs import Inputs, class_names, open_inputs, published_figures
+from jaxcil.experiments.results import FIGURES, Results, Run, SplitRecord, versions
 from jaxcil.experiments.tasks import Partition, Task, fingerprint, image_fingerprint, make_tasks, partition
-from jaxcil.methods import Context, Method
+from jaxcil.methods import Context
 from jaxcil.methods.base import Workload
 from jaxcil.model.classifier import Classifier
 from jaxcil.progress import Progress, prefixed, silent
@@ -28,7 +28,6 @@ from jaxcil.store.writer import Writer
 from jaxcil.training.loop import Scratch
 
 _log = logging.getLogger(__name__)
-_NOT_READ = {trees.OUTLINE, "centres"}  # Centres judge the names, and no image is compared with them.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,7 +104,7 @@ def _run_seed(
         writer.submit(functools.partial(shutil.rmtree, folder / "scratch", ignore_errors=True))
         measured = results.protocol["evaluate"] == "every" or index in (0, len(tasks) - 1)
         record.record(_measure(model, tasks[: index + 1], context) if measured else None)
-        record.learned, results.cost = model.method.summary(model.state), _cost(model)
+        record.learned, results.cost = model.method.summary(model.state), cost.measure(model)
         results.checkpoints, results.origins = dict(model.checkpoints.identities), model.checkpoints.origins()
         record.encoded += context.encoded.total() - encoded
         record.peak_bytes = max(record.peak_bytes, devices.peak_memory())
@@ -188,20 +187,4 @@ def _describe(
         ],
         split=split,
         published=published_figures(experiment) if split.kind == "paper" else None,
-    )
-
-
-def _cost(model: Classifier) -> Cost:
-    """Count the image towers and the head. Small additions such as adapters count as parameters, but not as work."""
-    scoring, learning = trees.pack(model.state)
-    predictor = model.predictor() if type(model.method).predictor is not Method.predictor else None
-    encoders = predictor.encoders if predictor else []
-    towers = {encoder.checkpoint.name: encoder.tower for encoder in encoders}
-    sizes = {path: array.size for path, array in scoring.items() if path not in _NOT_READ}
-    own = {path: size for path, size in sizes.items() if not path.startswith("additions/weights/")}
-    head = sum(size for path, size in own.items() if not path.startswith("additions"))
-    return Cost(
-        parameters=sum(map(parameter_count, towers.values())) + sum(own.values()),
-        multiply_adds=sum(encoder.network.passes * encoder.tower.multiply_adds for encoder in encoders) + head,
-        model_bytes=sum(array.nbytes for array in (scoring | learning).values()),
     )

@@ -4,15 +4,13 @@ import collections
 import hashlib
 import json
 from collections.abc import Sequence
-from pathlib import Path, PurePath, PureWindowsPath
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxcil.data import Dataset, Example
-from jaxcil.data.examples import class_name
 from jaxcil.errors import JaxcilError, UsageError, some
-from jaxcil.experiments.benchmarks import standard_shots
+from jaxcil.experiments import shots
 from jaxcil.experiments.config import Experiment
 
 TEST_SHARE = 0.2
@@ -65,7 +63,7 @@ def make_tasks(images: Partition, experiment: Experiment, seed: int) -> list[Tas
         train, test = ([image for name in classes for image in side[name]] for side in (images.train, images.test))
         if experiment.shots and number > 1:
             if lists := experiment.benchmark if experiment.shot_lists == "standard" else experiment.shot_lists:
-                train = _listed(lists, number, images.source, classes, experiment.shots)
+                train = shots.listed(lists, number, images.source, classes, experiment.shots)
             else:
                 train = [image for name in classes for image in _draw(images.train[name], experiment.shots, seed)]
         if not test:
@@ -129,46 +127,3 @@ def _hold_out(groups: dict[str, list[Example]]) -> tuple[dict[str, list[Example]
 def _lot(digest: bytes, seed: int = SPLIT_SEED) -> bytes:
     """A random rank that depends on no library's generator and on no other image."""
     return hashlib.sha256(seed.to_bytes(4) + digest).digest()
-
-
-def _listed(lists: str, task: int, source: Sequence[Example], classes: Sequence[str], shots: int) -> list[Example]:
-    """Find the images that `lists` gives a task, counted from 1. They must be `shots` of each of its `classes`.
-
-    `lists` is a folder, or the name of a benchmark.
-    """
-    by_name = collections.defaultdict(list)
-    for example in source:
-        if example.label in classes:
-            by_name[class_name(PurePath(example.name).stem)].append(example)
-
-    def find(entry: str) -> Example:
-        path = PureWindowsPath(class_name(entry))  # This kind takes both slashes.
-        found = source[int(entry) : int(entry) + 1] if entry.isdecimal() else by_name[path.stem]
-        if len(found) > 1 and path.parent.name:
-            found = [each for each in found if class_name(PurePath(each.name).parent.name) == path.parent.name]
-        if len(found) != 1:
-            raise JaxcilError(
-                f"{entry!r}, listed for task {task} in {lists}, matches {len(found)} training images of "
-                f"{some(classes)}. Check --base and --ways, and that the data is the set that the lists were made for."
-            )
-        return found[0]
-
-    chosen = [find(entry) for entry in dict.fromkeys(_entries(lists, task))]
-    if collections.Counter(example.label for example in chosen) != dict.fromkeys(classes, shots):
-        raise JaxcilError(
-            f"The images listed for task {task} in {lists} are not {shots} each of {some(classes)}. Check --base, "
-            "--ways and --shots. Lists of positions also need the data in its original order."
-        )
-    return chosen
-
-
-def _entries(lists: str, task: int) -> list[str]:
-    if task - 2 < len(standard_shots().get(lists, ())):
-        return standard_shots()[lists][task - 2]
-    path = Path(lists).expanduser() / f"session_{task}.txt"
-    if not path.is_file():
-        raise UsageError(f"{lists} has no list for task {task} ({path.name}). Check `shot_lists`, --base and --ways.")
-    try:
-        return [line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
-    except UnicodeDecodeError:
-        raise JaxcilError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None

@@ -14,8 +14,8 @@ from jaxcil.methods.context import TEXTS
 from jaxcil.model import identity, reconcile
 from jaxcil.model.learner import Learner
 from jaxcil.model.outcomes import Change
+from jaxcil.model.retired import pseudonym
 from jaxcil.store import features
-from jaxcil.store.ledger import pseudonym
 
 _log = logging.getLogger(__name__)
 

@@ -14,7 +14,8 @@ from jaxcil.errors import JaxcilError, some
 from jaxcil.heads import solving
 from jaxcil.methods import Context, Method
 from jaxcil.methods.closed_form import ClosedForm
-from jaxcil.store.ledger import RETIRED, Ledger, is_retired, pseudonym
+from jaxcil.model.retired import is_retired, pseudonym
+from jaxcil.store.ledger import RETIRED, Ledger
 
 
 class Removal(NamedTuple):

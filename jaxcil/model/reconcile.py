@@ -8,7 +8,7 @@ from jaxcil.data import Example
 from jaxcil.errors import JaxcilError, some
 from jaxcil.model.learner import Learner, Removal
 from jaxcil.model.outcomes import Change
-from jaxcil.store.ledger import is_retired, pseudonym
+from jaxcil.model.retired import is_retired, pseudonym
 
 _log = logging.getLogger(__name__)
 

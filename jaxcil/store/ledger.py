@@ -1,6 +1,5 @@
 """Which images a model has learned: enough to recognise them again, and nothing to rebuild them from."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
@@ -10,7 +9,6 @@ from jaxtyping import Bool, Float, Int, UInt8
 RETIRED = -1  # Format 1 dropped a retired class's column, and left its images in the head under this label.
 UNKNOWN_PIXELS = bytes(16)  # Experiments and format 1 record none.
 
-_MARK = "\0"  # Begins a pseudonym. No file system allows it in a name.
 _PRINT_LENGTH = 8
 # Relative to a feature's size: ten times what float32 rounding moves it, and a tenth of what bfloat16 does.
 _PRINT_TOLERANCE = 3e-4
@@ -83,15 +81,6 @@ class Ledger(NamedTuple):
         """Renumber the labels, once the other classes have no images left."""
         positions = np.append(np.where(kept, np.cumsum(kept) - 1, RETIRED), RETIRED)
         return self._replace(labels=positions[self.labels].astype(np.int32))
-
-
-def pseudonym(name: str) -> str:
-    """Name a retired class's column, so that the class can return without the model holding its name."""
-    return _MARK + hashlib.sha256(name.encode()).hexdigest()[:16]
-
-
-def is_retired(name: str) -> bool:
-    return name.startswith(_MARK)
 
 
 def _joined(digests: Sequence[bytes]) -> np.ndarray:

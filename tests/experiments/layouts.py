@@ -3,7 +3,8 @@
 import numpy as np
 
 from jaxcil import yaml_text
-from jaxcil.experiments.benchmarks import TABLES, standard_shots
+from jaxcil.experiments import shots
+from jaxcil.experiments.benchmarks import TABLES
 from tests import tiny
 
 RNG = np.random.default_rng(0)
@@ -27,7 +28,7 @@ def write_folders(root, classes, train=1):
 
 def file_names(benchmark, base, made_up):
     """For each class a test image and a training image, and for a new class the five that the real lists name."""
-    listed = [[]] * base + np.reshape(standard_shots()[benchmark], (-1, 5)).tolist()
+    listed = [[]] * base + np.reshape(shots.standard()[benchmark], (-1, 5)).tolist()
     return [[f"{stem}.jpg" for stem in (made_up(at, 0), made_up(at, 1), *stems)] for at, stems in enumerate(listed)]
 
 
@@ -54,7 +55,7 @@ def write_mini_imagenet(root):
 def write_cifar(root):
     """All 50,000 rows, with the standard lists' positions in their classes. Two pixels spell each row's number."""
     labels = np.arange(50_000) % 100
-    labels[np.ravel(standard_shots()["cifar100"]).astype(int)] = np.repeat(np.arange(60, 100), 5)
+    labels[np.ravel(shots.standard()["cifar100"]).astype(int)] = np.repeat(np.arange(60, 100), 5)
     write_lines(root / "fine_label_names.txt", [*(f"thing_{label:02}" for label in range(100)), ""])
     for name, count in (("train.bin", 50_000), ("test.bin", 10_000)):
         records = np.zeros((count, 3074), np.uint8)

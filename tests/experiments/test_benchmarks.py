@@ -7,9 +7,9 @@ import pytest
 from jaxcil import methods
 from jaxcil.encoders import files
 from jaxcil.errors import JaxcilError
-from jaxcil.experiments import benchmarks, loop
+from jaxcil.experiments import benchmarks, inputs, loop
 from jaxcil.experiments.benchmarks import BENCHMARKS
-from jaxcil.experiments.config import Experiment, class_names, open_inputs, published_figures
+from jaxcil.experiments.config import Experiment
 from jaxcil.experiments.sweeps import build
 from jaxcil.experiments.tasks import make_tasks, partition
 from tests import tiny
@@ -31,7 +31,7 @@ def data_folder(data, monkeypatch):
 
 @functools.cache
 def opened(benchmark):
-    return open_inputs(Experiment(benchmark=benchmark))
+    return inputs.open_inputs(Experiment(benchmark=benchmark))
 
 
 def points(config, **options):
@@ -44,11 +44,13 @@ def test_every_setting_has_its_tasks_and_every_published_row_is_claimed():
         tasks = make_tasks(partition(opened(point.benchmark).dataset, point), point, 1993)
         assert sum(len(task.classes) for task in tasks) == BENCHMARKS[point.benchmark].classes
         assert len({len(task.classes) for task in tasks[bool(point.base) :]}) == 1
-    claimed = {(point.published, point.benchmark, point.tasks) for point in everything if published_figures(point)}
+    claimed = {
+        (point.published, point.benchmark, point.tasks) for point in everything if inputs.published_figures(point)
+    }
     rows = (benchmarks.TABLES / "published.csv").read_text().splitlines()[1:]
     assert len(claimed) == len(rows)
-    assert published_figures(points("vila/main.yaml")["cifar100-10"]).last == 91.94
-    assert published_figures(points("privilege/main.yaml")["cub200"]).average == 77.5
+    assert inputs.published_figures(points("vila/main.yaml")["cifar100-10"]).last == 91.94
+    assert inputs.published_figures(points("privilege/main.yaml")["cub200"]).average == 77.5
 
 
 @pytest.mark.parametrize("config", CONFIGS)
@@ -105,7 +107,7 @@ def test_the_published_figure_is_recorded_for_the_papers_split(clip, tmp_path, m
 
 def test_names_subsets_and_templates():
     def names(benchmark):
-        return class_names(Experiment(benchmark=benchmark), list(opened(benchmark).dataset.train.classes))
+        return inputs.class_names(Experiment(benchmark=benchmark), list(opened(benchmark).dataset.train.classes))
 
     assert names("imagenet-r")["n01484850"] == "great_white_shark"
     assert names("mini-imagenet")["n03544143"] == "hourglass"
@@ -122,11 +124,11 @@ def test_names_subsets_and_templates():
 def test_missing_and_wrong_data_say_where_to_get_it(tmp_path, monkeypatch):
     monkeypatch.setenv("JAXCIL_DATA", str(tmp_path))
     with pytest.raises(JaxcilError, match=r"no data set in .*cars.*LAMDA.*unpack it as cars"):
-        open_inputs(Experiment(benchmark="cars"))
+        inputs.open_inputs(Experiment(benchmark="cars"))
     with pytest.raises(JaxcilError, match=r"no data set in .*sun.*LAMDA"):
         BENCHMARKS["sun397"].locate()
     assert BENCHMARKS["food101"].locate() == "tfds:food101"
     with pytest.raises(JaxcilError, match="has 6 classes, not 100"):
-        open_inputs(Experiment(benchmark="cars", data=str(tiny.write_colours(tmp_path / "colours", 1, 1))))
+        inputs.open_inputs(Experiment(benchmark="cars", data=str(tiny.write_colours(tmp_path / "colours", 1, 1))))
     with pytest.raises(JaxcilError, match="Choose one with --only"):
         points("vila/main.yaml", data="photos")

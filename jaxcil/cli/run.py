@@ -1,45 +1,22 @@
-"""The commands that run and compare experiments: `demo`, `run` and `report`."""
+"""`jaxcil run`."""
 
 import re
-import tempfile
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 from jaxcil.cli import terminal
 from jaxcil.cli.options import SOURCES, Assignments, Method
-from jaxcil.errors import UsageError, some
-from jaxcil.store.files import local_path, write_atomically
-
-if TYPE_CHECKING:
-    from jaxcil.experiments.report import Table
-
-
-def demo(
-    out: Annotated[str | None, Option(metavar="DIR", help="Keep the results and the model here.")] = None,
-) -> None:
-    """Learn ten handwritten digits, two at a time, with real pretrained weights."""
-    terminal.say("VILA learns ten handwritten digits, two at a time, and never sees an earlier task's images again.")
-    terminal.say("The first run downloads 1.2 GB of weights.")
-
-    from jaxcil.experiments import loop
-    from jaxcil.experiments.demo import EXPERIMENT, digits
-
-    options = loop.Options(progress=terminal.progress, after_task=terminal.show_task)
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = local_path(out or temporary)
-        results = loop.run(EXPERIMENT, folder, options, digits())
-    terminal.show_results(results, folder if out else None)
-    terminal.say("For your own images: jaxcil learn my.model FOLDER, then jaxcil predict my.model PHOTO")
+from jaxcil.cli.report import show
+from jaxcil.errors import UsageError
 
 
 def run(
     out: Annotated[str, Option(metavar="DIR", help="Where results and models go: a folder or a gs:// path.")],
     config: Annotated[
-        Path | None, Argument(metavar="[CONFIG]", exists=True, dir_okay=False, help="A YAML file.")
+        Path | None, typer.Argument(metavar="[CONFIG]", exists=True, dir_okay=False, help="A YAML file.")
     ] = None,
     data: Annotated[str | None, Option(metavar="SOURCE", help=SOURCES)] = None,
     method: Method = None,
@@ -63,8 +40,7 @@ def run(
 ) -> None:
     """Learn a data set task by task and measure it. The same command resumes a stopped run."""
     try:
-        from jaxcil.experiments import loop
-        from jaxcil.experiments.report import tables
+        from jaxcil.experiments import loop, report
         from jaxcil.experiments.sweeps import build
 
         flags: dict[str, object] = {"data": data, "method": method, "seeds": seeds and seeds.split(",")}
@@ -81,42 +57,7 @@ def run(
     if "" in found:
         terminal.show_results(found[""], out)
     else:
-        _show(tables(found))
-
-
-def report(
-    places: Annotated[list[str], Argument(metavar="DIR...", help="The folders of runs or sweeps.")],
-    out: Annotated[Path | None, Option(metavar="FILE", dir_okay=False, help="A .md, .csv, .tex or .html file.")] = None,
-) -> None:
-    """Compare runs, with the published figure where the setting is the published one."""
-    from jaxcil.experiments.report import read, tables
-
-    found = read(places)
-    if unfinished := [label for label, results in found.items() if not results.finished]:
-        terminal.say(f"Unfinished seeds are left out of: {some(unfinished)}.", "yellow")
-    if out is None:
-        _show(tables(found))
-        return
-
-    from jaxcil.experiments.formats import BY_SUFFIX
-
-    if out.suffix.lower() not in BY_SUFFIX or not out.parent.is_dir():
-        raise UsageError(f"--out takes a .md, .csv, .tex or .html file in a folder that exists, not {out}.")
-    write_atomically(out, BY_SUFFIX[out.suffix.lower()](tables(found)).encode(errors="backslashreplace"))
-
-
-def _show(tables: Sequence[Table]) -> None:
-    """Print tables. Their columns come in three groups, so that each fits a terminal."""
-    from jaxcil.experiments.report import COSTS
-
-    for table in tables:
-        headings, rows = table.cells()
-        headline = [name for name in headings if name.lower().endswith(("seeds", "last", "average"))]
-        details = [name for name in headings[1:] if name not in (*headline, *COSTS)]
-        print(terminal.one_line(table.title))
-        for group in (headline, details, COSTS):
-            first, *others = ([row[0], *(row[headings.index(name)] for name in group)] for row in [headings, *rows])
-            terminal.out.print(terminal.table(first, others, names=1))
+        show(report.tables(found))
 
 
 def _join(hosts: str) -> None:
