@@ -113,6 +113,8 @@ def erase(subjects: Collection[bytes]) -> None:
     if _exists():
         with _transaction(writing=True) as database:
             database.executemany("DELETE FROM features WHERE subject = ?", ([subject] for subject in subjects))
+            if database.total_changes:
+                database.execute("REINDEX")  # The index leaves copies of subjects in its pages' unused space.
 
 
 def _key(recipe: bytes) -> bytes:

@@ -89,6 +89,17 @@ def test_erased_rows_leave_no_bytes_and_the_others_stay():
     assert fetch(FeatureCache(), numbers[499:], b"two") == [numbers[499]]
 
 
+def test_erased_digests_leave_no_copies_in_the_index():
+    for seed in range(20):  # Whether a copy is left depends on how the index's pages happen to be divided.
+        digests = [np.random.default_rng([seed, number]).bytes(16) for number in range(200)]
+        for encoder in (b"one", b"two", b"three"):
+            FeatureCache().fetch(encoder, digests, lambda positions: [np.ones((len(positions), 32))])
+        erase(digests[:70])
+        content = database().read_bytes()
+        assert [digest in content for digest in digests] == [False] * 70 + [True] * 130
+        database().unlink()
+
+
 def test_a_batch_is_looked_up_in_one_transaction(monkeypatch):
     fetch(FeatureCache(), range(50))
     connect, inside = sqlite3.connect, []
