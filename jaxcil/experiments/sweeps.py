@@ -3,10 +3,11 @@
 A file may extend another and may hold a `sweep` of axes. Each combination of their values is an experiment.
 """
 
+import functools
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -40,18 +41,26 @@ def build(
     if unknown := [label for label in only if label not in labels]:
         raise UsageError(f"The sweep has no {unknown[0]!r}. {suggest(unknown[0], labels) if labels else ''}".strip())
 
-    points = {}
-    for chosen in itertools.product(*([label for label in axis if label in only] or axis for axis in axes.values())):
-        point, overrides = dict(values), dict(given)
-        for (name, axis), label in zip(axes.items(), chosen, strict=True):
-            (overrides if name in varied else point).update(axis[label])
-        if row := point.get("published"):
-            own = {f"${name}": label for name, label in zip(axes, chosen, strict=True)}  # $AXIS is the run's label.
-            point["published"] = " ".join(own.get(word, word) for word in str(row).split())
-        points["/".join(chosen)] = _experiment(point, overrides)
+    def combinations(only: Sequence[str]) -> Iterator[tuple[str, Values, Values]]:
+        for chosen in itertools.product(*([each for each in axis if each in only] or axis for axis in axes.values())):
+            point, overrides = dict(values), dict(given)
+            for (name, axis), label in zip(axes.items(), chosen, strict=True):
+                (overrides if name in varied else point).update(axis[label])
+            if row := point.get("published"):
+                own = {f"${name}": label for name, label in zip(axes, chosen, strict=True)}  # $AXIS is the run's label.
+                point["published"] = " ".join(own.get(word, word) for word in str(row).split())
+            yield "/".join(chosen), point, overrides
+
+    @functools.cache
+    def is_setting(key: str) -> bool:
+        """Whether some run's method has it. For a setting from the file, runs that `only` leaves out count too."""
+        runs = combinations(only if key in chosen_keys else ())
+        return any(key in _fields(point | overrides) for _, point, overrides in runs)
+
+    chosen_keys = given.keys() | varied.keys()
+    points = {label: _experiment(point, overrides, is_setting) for label, point, overrides in combinations(only)}
     if "data" in given and len(benchmarks := {point.benchmark for point in points.values()}) > 1:
         raise UsageError(f"--data cannot serve {some(sorted(map(str, benchmarks)))} at once. Choose one with --only.")
-    chosen_keys = given.keys() | varied.keys()
     narrowed = only or chosen_keys - Experiment.model_fields.keys()
     return _without_idle(points, lambda key: key in chosen_keys or not narrowed)
 
@@ -69,7 +78,7 @@ def _without_idle(points: Mapping[str, Experiment], must_act: Callable[[str], bo
     return trimmed
 
 
-def _experiment(values: Values, overrides: Values) -> Experiment:
+def _experiment(values: Values, overrides: Values, is_setting: Callable[[str], bool]) -> Experiment:
     if any(values.get(key) != value for key, value in overrides.items() if key not in _HARMLESS):
         values.pop("published", None)
     for chosen, other in (_PROTOCOLS, _PROTOCOLS[::-1]):  # A protocol given as flags replaces the file's.
@@ -77,13 +86,18 @@ def _experiment(values: Values, overrides: Values) -> Experiment:
             values = {key: value for key, value in values.items() if key not in other}
     values |= overrides
     own = {key: value for key, value in values.items() if key in Experiment.model_fields and key != "settings"}
-    settings = {key: value for key, value in values.items() if key not in own}
-    fields = methods.find(str(own.get("method", methods.DEFAULT))).model_fields
-    if unknown := [str(key) for key in settings if key not in fields]:
+    fields = _fields(values)
+    if unknown := [str(key) for key in values if key not in own and key not in fields and not is_setting(key)]:
         raise UsageError(
             f"There is no setting {unknown[0]!r}. {suggest(unknown[0], {*fields, *Experiment.model_fields})}"
         )
-    return Experiment.parse(own | {"settings": settings})
+    return Experiment.parse(
+        own | {"settings": {key: values[key] for key in values if key in fields and key not in own}}
+    )
+
+
+def _fields(values: Values) -> Mapping[str, Any]:
+    return methods.find(str(values.get("method", methods.DEFAULT))).model_fields
 
 
 def _read(file: Path, children: tuple[Path, ...] = ()) -> tuple[Values, dict[str, Axis]]:

@@ -90,6 +90,15 @@ def test_a_sweep_is_the_product_of_its_axes(sweep):
         build(sweep, {}, only=["al"])
 
 
+def test_a_setting_goes_to_the_runs_whose_method_has_it(tmp_path):
+    (file := tmp_path / "methods.yaml").write_text("data: photos\nepochs: 3\nsweep: {method: [means, vila]}")
+    points = build(file, {}, ["rank=4"])
+    assert (points["means"].settings, points["vila"].settings) == ({}, {"epochs": 3, "rank": 4})
+    assert build(file, {}, only=["means"])["means"].settings == {}
+    with pytest.raises(UsageError, match="no setting 'rank'"):
+        build(file, {}, ["rank=4"], only=["means"])
+
+
 def test_only_an_unchanged_setting_claims_to_be_the_published_one(sweep, tmp_path):
     def claims(file, *arguments):
         return {point.published for point in build(file, *arguments).values()}
