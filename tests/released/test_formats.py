@@ -102,3 +102,26 @@ def test_no_spoiled_manifest_gives_a_traceback(manifest):
             assert list(Classifier.load(manifest.parent.parent).classes.values()) == [4, 4, 4]
 
     check()
+
+
+@pytest.mark.parametrize(
+    ("method", "changes", "opens_as"),
+    [
+        ("means", {"ridge": 1e6, "rank": 3, "top_k": 2}, "means"),
+        ("acil", {"max_ridge": 10.0, "learning_rate": 0.5}, "acil"),
+        ("aper", {"width": 9, "prompt_tokens": 7, "smooth_positions": True}, "aper"),
+        ("ranpac", {"text_weight": 3.0, "frozen_resize": "crop"}, "ranpac"),
+        *((method, {"first_task_scale": 0.5}, "vila") for method in ("means", "acil", "aper", "ranpac")),
+    ],
+    ids=str,
+)
+def test_a_baseline_that_was_saved_with_vilas_settings_predicts_the_same(expected, tmp_path, method, changes, opens_as):
+    """None of these settings changed the saved arrays, so the release would have written this manifest."""
+    manifest = next(shutil.copytree(f"models/{method}", tmp_path / "model").glob("*/manifest.json"))
+    record = json.loads(manifest.read_text())
+    assert changes.keys() <= record["settings"].keys()
+    manifest.write_text(json.dumps(record | {"settings": record["settings"] | changes}, indent=1) + "\n")
+    then = np.array(expected[method]["scores"]) * [changes.get("first_task_scale", 1), 1, 1]
+    Classifier.load(tmp_path / "model").save(tmp_path / "again")
+    for model in map(Classifier.load, (tmp_path / "model", tmp_path / "again")):
+        assert model.method.name == opens_as and relative_error(model.scores("colours/test"), then) < 1e-4
