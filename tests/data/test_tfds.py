@@ -2,17 +2,17 @@
 
 import importlib.util
 import json
+from pathlib import Path
 
 import pytest
 
 from jaxcil.data import open_source
 from tests.cli.test_run import arguments
 from tests.experiments.layouts import untuned
-from tests.support import on_devices, python
+from tests.support import command_line, on_devices, python
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("tensorflow_datasets"), reason="needs the tfds extra")
 
-FORMATS = ["tfrecord", "array_record"]
 PREPARE = """
 import pathlib, sys
 import tensorflow_datasets as tfds
@@ -40,6 +40,9 @@ class Colours(tfds.core.GeneratorBasedBuilder):
             key = str(path.relative_to(images))
             yield key, {"image": path, "id": key, "coarse_label": 0, "label": path.parent.name}
 
+class Paints(Colours):
+    pass
+
 class Birds(Colours):  # With the features of caltech_birds2011.
     def _info(self):
         features = {"image": tfds.features.Image(), "label": tfds.features.ClassLabel(num_classes=6)}
@@ -51,28 +54,30 @@ class Birds(Colours):  # With the features of caltech_birds2011.
             labels = {"label": names.index(row["label"]), "label_name": ""}
             yield key, {"image": row["image"], "image/filename": key, **labels}
 
-Birds.code_path = Colours.code_path = images  # A builder outside any file has to be told where it lives.
-for file_format in sys.argv[3:]:
-    config = tfds.download.DownloadConfig(try_download_gcs=False, num_shards=2)
-    Colours(data_dir=target / file_format, file_format=file_format).download_and_prepare(download_config=config)
-Birds(data_dir=target / "tfrecord").download_and_prepare(download_config=config)
+config = tfds.download.DownloadConfig(try_download_gcs=False, num_shards=2)
+for builder, file_format in [(Colours, "tfrecord"), (Paints, "array_record"), (Birds, "tfrecord")]:
+    builder.code_path = images  # A builder outside any file has to be told where it lives.
+    builder(data_dir=target, file_format=file_format).download_and_prepare(download_config=config)
 """
 
 
-@pytest.fixture(scope="module")
-def prepared(colours, tmp_path_factory):
-    target = tmp_path_factory.mktemp("tfds")
-    result = python("-c", PREPARE, colours, target, *FORMATS)
+def test_prepared_data_sets_are_read(colours, small, tmp_path, monkeypatch):
+    result = python("-c", PREPARE, colours, prepared := tmp_path / "tfds")
     assert result.returncode == 0, result.stderr
-    return target
+    for name, file_format in [("colours", "tfrecord"), ("paints", "array_record")]:
+        assert len(list(prepared.glob(f"{name}/1.0.0/*train.{file_format}-*"))) == 2
+    monkeypatch.setenv("TFDS_DATA_DIR", str(prepared))  # tfds reads that variable on import.
+    on_devices(1, check_all, str(colours), untuned(small), str(tmp_path))
 
 
-def test_ids_restore_the_original_order_and_name_numbered_classes(prepared, colours, monkeypatch):
-    monkeypatch.setenv("TFDS_DATA_DIR", str(prepared / "tfrecord"))
-    on_devices(1, check_order_and_names, str(colours), "birds")  # tfds reads that variable on import.
+def check_all(colours, settings, out):
+    check_order_and_names(colours, "birds")
+    for name in ("colours", "paints"):
+        check_run(name, settings, Path(out, name))
 
 
 def check_order_and_names(colours, name):
+    """Ids restore the original order, and name numbered classes."""
     ours, original = (open_source(source).train for source in (f"tfds:{name}", colours))
     assert ours.classes == original.classes
     assert [(each.name.split("/")[-2:], each.label) for each in ours.examples] == [
@@ -80,13 +85,10 @@ def check_order_and_names(colours, name):
     ]
 
 
-@pytest.mark.parametrize("file_format", FORMATS)
-def test_a_run_reads_a_prepared_data_set(prepared, small, tmp_path, monkeypatch, file_format):
-    assert len(list((prepared / file_format).glob(f"colours/1.0.0/*train.{file_format}-*"))) == 2
-    monkeypatch.setenv("TFDS_DATA_DIR", str(prepared / file_format))
-    result = python("-m", "jaxcil", *arguments("tfds:colours", untuned(small), tmp_path))
+def check_run(name, settings, out):
+    result = command_line(*arguments(f"tfds:{name}", settings, out))
     assert result.returncode == 0, result.stderr
-    results = json.loads((tmp_path / "results.json").read_text())
+    results = json.loads((out / "results.json").read_text())
     assert (results["split"]["train_images"], results["split"]["test_images"]) == (60, 24)
     assert results["runs"][0]["tasks"] == [["black", "green"], ["red", "white"], ["yellow", "dark_blue"]]
     assert results["last"] == 100

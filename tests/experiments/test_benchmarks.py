@@ -75,8 +75,13 @@ def test_every_configuration_runs(config, small_pkt, clip, tmp_path, monkeypatch
     settings = point.settings | {
         key: value for key, value in shrunk.items() if key in methods.find(point.method).model_fields
     }
-    limits = {"test_per_class": 1, "train_per_class": 1 if point.shot_lists or point.tasks else 5, "evaluate": "ends"}
-    protocol = {"tasks": 2} if point.tasks else {}
+    limits = {"test_per_class": 1, "train_per_class": 1, "evaluate": "ends"}
+    if point.tasks:
+        protocol = {"tasks": 2}
+    elif config == "privilege/main.yaml":  # One run goes through all the tasks of the standard lists.
+        protocol = {}
+    else:
+        protocol = {"ways": (BENCHMARKS[point.benchmark].classes - point.base) // 2, "shots": 1, "shot_lists": None}
     point = point.model_copy(update={"seeds": (1,), "settings": settings, **limits, **protocol})
     results = loop.run(point, tmp_path, inputs=opened(point.benchmark))
     assert results.finished and sum(map(len, results.runs[0].tasks)) == BENCHMARKS[point.benchmark].classes

@@ -72,11 +72,11 @@ def test_gradient_norms_and_fisher_information_match_finite_differences(colours,
     model, image = Classifier("privilege", **settings).learn(colours), colours / "test/red/0.png"
     tokens, column = model.state.additions["tokens"].copy(), list(model.classes).index("green")
     context, slopes = dataclasses.replace(model.context(), classes=list(model.classes)), []
+    examples = open_source(colours).test.examples[12:13]
     for step in 0.02 * np.eye(tokens.size, dtype=np.float32).reshape(-1, *tokens.shape):
         moved = (
             model.state._replace(additions=model.state.additions | {"tokens": tokens + each}) for each in (step, -step)
         )
-        examples = open_source(colours).test.examples[12:13]
         up, down = (np.log(softmax(model.method.scores(state, examples, context)[0])[column]) for state in moved)
         slopes.append((up - down) / 0.04)
     assert examples[0].name == str(image)
