@@ -80,10 +80,12 @@ def _entries(node: Any, path: str) -> Mapping[Any, Any]:
     entries = (
         node if isinstance(node, Mapping) else getattr(node, "_asdict", lambda: serialization.to_state_dict(node))()
     )
-    if not isinstance(entries, Mapping) or not all(isinstance(key, str | int) for key in entries):
+    if not isinstance(entries, Mapping) or not any(
+        all(isinstance(key, kind) for key in entries) for kind in (str, int)
+    ):
         raise UsageError(
             f"The state's {path or 'root'} is a {type(node).__name__} that cannot be saved. Use arrays, numbers, text, "
-            "lists, named tuples, and dictionaries whose keys are str or int."
+            "lists, named tuples, and dictionaries whose keys are all str or all int."
         )
     return entries
 

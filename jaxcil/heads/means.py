@@ -37,11 +37,11 @@ def scores(means: Any, features: Any) -> Float[Array, "rows classes"]:
 class MeansHead(Head[Means]):
     """The cosine to each class's mean."""
 
-    def add(self, state: Means | None, features: Features, labels: Labels, job: Job, sign: int = 1) -> Means:
+    def add(self, state: np.ndarray | None, features: Features, labels: Labels, job: Job, sign: int = 1) -> Means:
         known = None if state is None else state[: len(job.counts)]
         return pad_classes(update(known, job.counts, features, labels, sign), job.capacity)
 
-    def remove(self, state: Means, features: Features, labels: Labels, job: Job) -> Means:
+    def remove(self, state: np.ndarray, features: Features, labels: Labels, job: Job) -> Means:
         return self.add(state, features, labels, job, sign=-1)
 
     def merge(self, first: Means, second: Means, first_counts: np.ndarray, second_counts: np.ndarray) -> Means:

@@ -15,6 +15,7 @@ from jaxcil.encoders.products import cosines
 from jaxcil.methods import sequential
 from jaxcil.methods.context import Context
 from jaxcil.methods.sequential import PROMPT_DEFAULTS, Features, Sequential, SequentialNetwork, SequentialState
+from jaxcil.settings import idle_if
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +49,9 @@ class DualPrompt(Sequential):
     """Weight of the term that draws a task's key towards its images."""
     one_expert: bool = False
     """All tasks train the same expert, as in PriViLege's comparison."""
+
+    def idle(self) -> dict[str, str]:
+        return super().idle() | idle_if(not self.epochs, "with epochs=0", "pull")
 
     def network(self, plain: Network) -> ExpertNetwork:
         return ExpertNetwork(plain.tower, plain.view, self.pull)

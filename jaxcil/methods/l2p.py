@@ -14,6 +14,7 @@ from jaxcil.encoders.image import Images, Network
 from jaxcil.encoders.products import cosines
 from jaxcil.methods.context import Context
 from jaxcil.methods.sequential import PROMPT_DEFAULTS, Features, Sequential, SequentialNetwork, SequentialState
+from jaxcil.settings import idle_if
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +49,9 @@ class L2p(Sequential):
         if self.selected > self.pool_size:
             raise ValueError("`selected` cannot exceed `pool_size`.")
         return self
+
+    def idle(self) -> dict[str, str]:
+        return super().idle() | idle_if(not self.epochs, "with epochs=0", "pull")
 
     def network(self, plain: Network) -> PoolNetwork:
         return PoolNetwork(plain.tower, plain.view, self.selected, self.pull)

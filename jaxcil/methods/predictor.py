@@ -38,7 +38,10 @@ class Predictor(NamedTuple):
         return [np.stack([encoder.pixels(example) for example in examples]) for encoder in self.encoders]
 
     def apply(self, variables: Tree, pixels: Sequence[Any]) -> Float[Array, "rows classes"]:
-        """Score pixels. This is pure, so it can be jitted, differentiated and exported."""
+        """Score pixels. This is pure, so it can be jitted, differentiated and exported.
+
+        A float64 head needs `jax.enable_x64` around the call.
+        """
         towers, parameters = variables
         inputs = zip(self.encoders, towers, pixels, strict=True)
         features = [encoder.network(weights, additions, own) for encoder, (weights, additions), own in inputs]

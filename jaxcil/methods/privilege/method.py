@@ -166,7 +166,10 @@ class Privilege(OneEncoder, Method[PrivilegeState]):
             **idle_if(not self.prompt_blocks, "with prompt_blocks=0", "b_prompt", "modulation"),
             **idle_if(self.finetune, "with finetune=true", "tuned_blocks"),
             **idle_if(not (self.finetune or self.tuned_blocks), "with tuned_blocks=0", "block_rate_share"),
-            **idle_if(not self.epochs, "with epochs=0", "batch_size"),
+            **idle_if(
+                not self.epochs, "with epochs=0", "batch_size", "zero_true_logit", "divergence", "base_classifier"
+            ),
+            **idle_if(not (self.epochs or self.finetune), "with epochs=0", "block_rate_share"),
             **idle_if(not self.incremental_epochs, "with incremental_epochs=0", "incremental_batch_size"),
         }
 
