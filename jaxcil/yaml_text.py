@@ -45,6 +45,8 @@ def load(content: bytes | str, where: str, loader: Any = None) -> Any:
     try:
         _require_small(content, where)
         return yaml.load(content, loader or _Values)
+    except UsageError:  # It is a ValueError too.
+        raise
     except yaml.reader.ReaderError:
         raise UsageError(f"{where} is not UTF-8 text. Save it as UTF-8.") from None
     except (yaml.YAMLError, ValueError) as error:

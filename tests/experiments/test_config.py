@@ -52,6 +52,7 @@ def test_flags_beat_the_file_and_assignments_reach_both_levels(tmp_path):
         (CLEAN + "sweep:\n  top_k: [1, 0]\n", "top_k cannot be 0"),
         (CLEAN + "sweep:\n  top_k: [1, 1]\n", "distinct values"),
         (CLEAN + "sweep:\n  top_k: 1\n", "distinct values"),
+        (CLEAN + "seeds: " + "[" * 40 + "]" * 40, r"^\S+ has more than 32 levels"),
         ("", "must hold `key: value`"),
         ("tasks: 3", "No data given"),
     ],
