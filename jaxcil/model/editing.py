@@ -15,7 +15,6 @@ from jaxcil.model import identity, reconcile
 from jaxcil.model.learner import Learner
 from jaxcil.model.outcomes import Change
 from jaxcil.model.retired import pseudonym
-from jaxcil.store import features
 
 _log = logging.getLogger(__name__)
 
@@ -68,11 +67,9 @@ def forget(
             (on_unreadable or functools.partial(_log.warning, "Skipped: %s"))(fault)
 
         tasks = {removal.example.digest: before.ledger.tasks[removal.row] for removal in removals}
-        identity.erase_cached(
-            {*tasks, *(each.digest for each in readable)}, [pixels[at] for at in tasks if at in pixels]
-        )
-        if len(after.classes) < len(before.classes):
-            features.erase([TEXTS])
+        texts = [TEXTS] if len(after.classes) < len(before.classes) else []
+        subjects = {*tasks, *(each.digest for each in readable), *texts}
+        identity.erase_cached(subjects, [pixels[at] for at in tasks if at in pixels])
         latest = max(tasks.values(), default=0)
         change = Change(forgotten=len(tasks), earlier=sum(int(task < latest) for task in tasks.values()))
         return after.without_names({example.label for example in examples}), change

@@ -113,8 +113,9 @@ def erase(subjects: Collection[bytes]) -> None:
     if _exists():
         with _transaction(writing=True) as database:
             database.executemany("DELETE FROM features WHERE subject = ?", ([subject] for subject in subjects))
-            if database.total_changes:
-                database.execute("REINDEX")  # The index leaves copies of subjects in its pages' unused space.
+            # Pages keep copies of what they held in their unused space. Free pages show an erasure that was cut short.
+            if database.total_changes or database.execute("PRAGMA freelist_count").fetchone()[0]:
+                database.executescript("VACUUM")
 
 
 def _key(recipe: bytes) -> bytes:
