@@ -173,7 +173,7 @@ def test_runs_and_their_report(small, small_pkt):
 def test_a_sweep_that_extends_a_shipped_file(small):
     shutil.copytree(ROOT / "configs", "configs")
     Path("configs/mine.yaml").write_text(SWEEP)
-    settings = {key: value for key, value in small.items() if key != "width"} | {"epochs": 0}
+    settings = {key: small[key] for key in ("encoders", "templates")} | {"epochs": 0}
     flags = "--data photos --tasks 2 --only two,top_k-5 --sweep width=64,600"
     shell(f"jaxcil run configs/mine.yaml {flags} --out runs", settings)
     folders = sorted(path.parent.as_posix() for path in Path("runs").rglob("results.json"))
