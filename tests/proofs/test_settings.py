@@ -31,6 +31,7 @@ OWN = {"vila": {"ridge": "hold-out"}}  # Here leave-one-out takes the smallest r
 SWITCHES = [
     ("zero-shot", {"image_size": 24}),
     ("acil", {"width": 0}),
+    ("l2p", {"epochs": 0}),
     ("aper", {"tuning": "prompt", "augmentation": "shift", "schedule": "constant"}),
     ("vila", {"epochs": 0, "cse": False, "head": "means", "fit_view": "augmented"}),
     ("privilege", {"alpha": 0, "beta": 0, "prompt_blocks": 0, "tuned_blocks": 0}),
