@@ -1,6 +1,7 @@
 """Where arrays live: batches are split by row over every device, and weights are copied to each."""
 
 import contextlib
+import functools
 import resource
 import sys
 from collections.abc import Iterable, Sequence
@@ -60,6 +61,12 @@ def cuda_generation() -> float:
 def has_bfloat16() -> bool:
     """Say whether this is an accelerator that multiplies bfloat16, as NVIDIA's do from Ampere on."""
     return not on_cpu() and not 0 < cuda_generation() < 8
+
+
+@functools.cache
+def cpu_has_bfloat16() -> bool:
+    """Say whether this is a processor with bfloat16 instructions. Without them that type is slower than float32."""
+    return on_cpu() and sys.platform == "linux" and "avx512_bf16" in Path("/proc/cpuinfo").read_text()
 
 
 def describe() -> dict[str, Any]:

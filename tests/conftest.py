@@ -31,7 +31,7 @@ def pytest_configure(config):
 @pytest.fixture(autouse=True, scope="session")
 def float32_by_default():
     """So that the oracles hold on an accelerator too. Tests of bfloat16 ask for it."""
-    with mock.patch("jaxcil.devices.has_bfloat16", lambda: False):
+    with mock.patch.multiple("jaxcil.devices", has_bfloat16=lambda: False, cpu_has_bfloat16=lambda: False):
         yield
 
 

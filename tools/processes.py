@@ -16,10 +16,13 @@ class Finished(NamedTuple):
     output: str
 
 
-def python(*arguments: object, cache: Path) -> Finished:
+def python(*arguments: object, cache: Path, executable: str | None = None) -> Finished:
     """Run Python in this folder. A new `cache` folder makes jaxcil compile and encode everything afresh."""
     # A child's peak memory starts at its parent's, so a small process stands between.
-    command, environment = [sys.executable, __file__, *map(str, arguments)], os.environ | {"JAXCIL_CACHE": str(cache)}
+    command, environment = (
+        [executable or sys.executable, __file__, *map(str, arguments)],
+        os.environ | {"JAXCIL_CACHE": str(cache)},
+    )
     return Finished(*json.loads(subprocess.check_output(command, cwd=Path(__file__).parent, env=environment)))
 
 

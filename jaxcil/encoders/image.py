@@ -5,7 +5,7 @@ import functools
 import hashlib
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import jax
 import numpy as np
@@ -29,10 +29,11 @@ from jaxcil.provenance import source_digest
 from jaxcil.settings import Settings, idle_if
 
 Images = UInt8[Array, "batch side side 3"]
+Side = Annotated[int, Field(ge=1, le=2048)]
 
 
 class InputSettings(Settings):
-    image_size: int | None = Field(None, ge=1, le=2048)
+    image_size: Side | None = None
     """Side of every encoder's input, in pixels. By default each checkpoint's own."""
     smooth_positions: bool = False
     """Antialias position embeddings when shrinking them, as timm and open_clip do and transformers does not."""

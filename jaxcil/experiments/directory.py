@@ -74,7 +74,7 @@ def open_results(wanted: Results, given: Collection[str], folder: Path, out: obj
 def open_checkpoints(results: Results, names: Collection[str]) -> Checkpoints:
     """Reopen the checkpoints that the run began with. Those in `names` are checked at once."""
     checkpoints = Checkpoints(results.checkpoints, origins=results.origins, cure="Restore it, or choose another --out.")
-    for name in names:
+    for name in results.checkpoints.keys() & names:  # A default may have changed since.
         checkpoints[name]
     return checkpoints
 

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy.special import softmax
 
+from jaxcil import trees
 from jaxcil.devices import Need
 from jaxcil.progress import Progress
 from jaxcil.settings import Settings
@@ -58,6 +59,10 @@ class Head[State](Settings, abc.ABC):
     @abc.abstractmethod
     def scores(self, state: State, features: Float[Array, "rows dim"]) -> Float[Array, "rows columns"]:
         """Score each class; higher is likelier. This is jitted, and columns past the last class are ignored."""
+
+    def parameters(self, state: State) -> Any:
+        """Gather the arrays that `scores` gets as its state."""
+        return trees.scoring_part(state)
 
     def select(self, state: State, columns: Int[np.ndarray, " kept"]) -> State:
         """Keep these classes. By default, every array of the state has a row for each class."""

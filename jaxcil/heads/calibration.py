@@ -4,8 +4,6 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import softmax
 
-_CONFIDENCE_POWER = 3.5  # Chosen on held-out training images.
-
 
 def balance(counts: Int[np.ndarray, " classes"], power: float) -> Float[np.ndarray, " classes"]:
     """Give the multipliers that restore the scores of small classes, which ridge regression shrinks.
@@ -16,6 +14,11 @@ def balance(counts: Int[np.ndarray, " classes"], power: float) -> Float[np.ndarr
     return (np.maximum(reference / counts, 1) ** power).astype(np.float32)
 
 
-def confidences(scores: Float[np.ndarray, "rows classes"]) -> Float[np.ndarray, "rows classes"]:
-    """Turn ridge scores into confidences by their ratios. They vary in scale too much for any one temperature."""
-    return softmax(_CONFIDENCE_POWER * np.log(np.maximum(scores, 1e-4)), axis=1)
+def confidences(
+    scores: Float[np.ndarray, "rows classes"], power: float = 3.5, slope: float = 0
+) -> Float[np.ndarray, "rows classes"]:
+    """Turn ridge scores into confidences by their ratios. They vary in scale too much for any one temperature.
+
+    A `slope` also trusts high scores more than low ones. The values in use were chosen on held-out training images.
+    """
+    return softmax(power * np.log(np.maximum(scores, 1e-4)) + slope * scores, axis=1)

@@ -56,17 +56,22 @@ def with_ridge(state: GramState, ridge: float) -> GramState:
         return state._replace(ridge=devices.replicate(np.array(ridge, dtype), mesh_of(state)))
 
 
-def absorb(state: GramState, blocks: Blocks, sign: int = 1) -> GramState:
-    """Add the rows, or with a `sign` of -1 take them out, and solve. The state passed in is consumed."""
-    dtype, mesh = state.weights.dtype, mesh_of(state)
+def accumulate(state: GramState, blocks: Blocks, sign: int = 1) -> GramState:
+    """Add the rows to the sums, or with a `sign` of -1 take them out. The state passed in is consumed."""
     for block in blocks:
-        with allow(dtype):
-            features, targets = place_block(block, state)
+        with allow(state.weights.dtype):
+            (features, targets), mesh = place_block(block, state), mesh_of(state)
             moments = _add_moments(state.moments, features, targets, sign, mesh)
             state = state._replace(gram=tiles.add_outer(state.gram, features, sign, mesh), moments=moments)
             jax.block_until_ready(state)  # So that waiting blocks do not pile up.
-    with allow(dtype):
-        weights = _solve(state, mesh)
+    return state
+
+
+def absorb(state: GramState, blocks: Blocks, sign: int = 1) -> GramState:
+    """Accumulate the rows, and solve."""
+    state = accumulate(state, blocks, sign)
+    with allow(state.weights.dtype):
+        weights = _solve(state, mesh_of(state))
     if not np.isfinite(np.asarray(weights)).all():
         raise JaxcilError("The ridge head became numerically unstable. Start again with a larger ridge or float64.")
     return state._replace(weights=weights)

@@ -1,6 +1,6 @@
 """Text terms: how class names change a head's scores.
 
-The constants were chosen on held-out training images, with SigLIP B/16 as the image-text model.
+The constants were chosen on held-out training images, with SigLIP 2 B/16 as the image-text model.
 """
 
 import abc
@@ -18,9 +18,10 @@ Scores = Float[Array, "rows classes"]
 Table = Float[np.ndarray, "classes dim"]
 
 ZERO_SHOT_SCALE = 100  # Turns image-text cosines into logits.
-_FITS = 0.07  # A name whose cosine to its own class's images passes this may be a true one.
-_UNRELATED = 0.04  # Below this it says nothing about them.
-_CLOSE_CALL = 0.2  # The largest lead in ridge score that names may overturn.
+_CENTRING = 0.5  # So much of a name's mean cosine to all classes is its own bias.
+_LUCKY = 2  # So many classes may pick out their own name by chance.
+_CLOSE_CALL = 0.3  # The largest lead in ridge score that names may overturn.
+_MISREAD = 0.02  # By so much a class may prefer another name to its own.
 
 
 class TextTerm(Settings, abc.ABC):
@@ -56,39 +57,49 @@ class Rescoring(TextTerm):
 class TrustedNames(TextTerm):
     """Add zero-shot probabilities, as far as the names have earned trust and the classes lack images.
 
-    With `guard`, names settle only close calls, and only between classes that they tell apart.
+    Names settle only close calls, and only between classes that they tell apart.
     """
 
     reads_centres: ClassVar[bool] = True
 
-    guard: bool = True
-
     def parameters(self, texts: Table, centres: Table, counts: Int[np.ndarray, " classes"], capacity: int) -> Any:
-        affinity = centres @ texts.T
-        padded = pad_classes(pad_classes(affinity, capacity).T, capacity).T
-        return padded, np.maximum(pad_classes(counts, capacity), 1).astype(np.float32), np.float32(name_trust(affinity))
+        affinity, biases, trust = self._judge(centres @ texts.T)
+        square, counts = pad_classes(pad_classes(affinity, capacity).T, capacity).T, pad_classes(counts, capacity)
+        return square, pad_classes(biases, capacity), np.maximum(counts, 1).astype(np.float32), np.float32(trust)
 
     def add(self, parameters: Any, scores: Scores, cosines: Scores) -> Scores:
-        affinity, counts, trust = jax.tree.map(jnp.asarray, parameters)
-        bonus = trust**2 * jax.nn.softmax(ZERO_SHOT_SCALE * cosines) / jnp.sqrt(counts)
-        best = scores.argmax(axis=1)
-        own = affinity.diagonal()[best, None]
-        if self.guard:
-            # A large class's lead over a small one says less than a lead between equals.
-            limit = _CLOSE_CALL * jnp.maximum(counts[best, None] / counts, 1) ** 0.25
-            # A name that a class's own images prefer to theirs would take that class's other images too.
-            bonus = jnp.minimum(bonus, limit) * (affinity[best] <= own)
-        # Names cannot speak for a class that has no real one, so they may not overrule it.
-        return scores + self.weight * bonus * (own > _UNRELATED)
+        affinity, biases, counts, trust = jax.tree.map(jnp.asarray, parameters)
+        bonus = trust**2 * jax.nn.softmax(ZERO_SHOT_SCALE * (cosines - biases)) / jnp.sqrt(counts)
+        return scores + self.weight * self._guard(bonus, scores.argmax(axis=1), affinity, counts)
 
     def summary(self, texts: Table, centres: Table) -> dict[str, float]:
-        return {"name_trust": name_trust(centres @ texts.T)}
+        return {"name_trust": self._judge(centres @ texts.T)[2]}
+
+    def _judge(self, affinity: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        """From the mean cosine of each class's images to each name: the same without biases, those, and the trust."""
+        biases = _CENTRING * affinity.mean(axis=0)
+        return affinity - biases, biases, _trust(_picks_own(affinity - biases), _LUCKY)
+
+    def _guard(self, bonus: Scores, best: Array, affinity: Array, counts: Array) -> Scores:
+        # A large class's lead over a small one says less than a lead between equals.
+        limit = _CLOSE_CALL * jnp.maximum(counts[best, None] / counts, 1) ** 0.25
+        # A name that a class's own images prefer to theirs would take that class's other images too.
+        return jnp.minimum(bonus, limit) * (affinity[best] <= affinity.diagonal()[best, None] + _MISREAD)
 
 
-def name_trust(affinity: Float[np.ndarray, "classes classes"]) -> float:
-    """Count the share of classes whose images pick out their own name, less the one that chance would give.
+class UnguardedNames(TrustedNames):
+    """The rule of format 1, whose thresholds are cosines of the first SigLIP."""
 
-    `affinity` holds the mean cosine between each class's images and each class's name.
-    """
-    hits = (affinity.argmax(axis=1) == np.arange(len(affinity))) & (affinity.diagonal() > _FITS)
-    return max(int(hits.sum()) - 1, 0) / max(len(affinity) - 1, 1)
+    def _judge(self, affinity: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        return affinity, np.zeros_like(affinity[0]), _trust(_picks_own(affinity) & (affinity.diagonal() > 0.07), 1)
+
+    def _guard(self, bonus: Scores, best: Array, affinity: Array, counts: Array) -> Scores:
+        return bonus * (affinity.diagonal()[best, None] > 0.04)
+
+
+def _picks_own(affinity: np.ndarray) -> np.ndarray:
+    return affinity.argmax(axis=1) == np.arange(len(affinity))
+
+
+def _trust(hits: np.ndarray, lucky: int) -> float:
+    return max(int(hits.sum()) - lucky, 0) / max(len(hits) - lucky, 1)

@@ -10,7 +10,7 @@ tile out of a stack and back, or hold the changes to all of them at once.
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -81,6 +81,15 @@ def upper_triangle(matrix: Tiles, diagonal: Array) -> Float[Array, "padded padde
         tile = tile[:side] + diagonal * jnp.eye(side, dtype=tile.dtype) if above == beside else tile[:side]
         dense = jax.lax.dynamic_update_slice(dense, tile, (above * side, beside * side))
     return dense
+
+
+def dense(matrix: Sequence[np.ndarray], dim: int) -> Float[np.ndarray, "dim dim"]:
+    """Assemble the whole matrix from tiles on the host."""
+    grid, side = _layout(dim)
+    whole = np.empty((grid, side, grid, side), matrix[0].dtype)
+    for (above, beside), tile in zip(_positions(grid), matrix, strict=True):
+        whole[beside, :, above], whole[above, :, beside] = tile[:side].T, tile[:side]
+    return whole.reshape(grid * side, -1)[:dim, :dim]
 
 
 def _paced(kernel: Callable[..., Array]) -> Callable[..., Array]:

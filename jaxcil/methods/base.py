@@ -56,7 +56,7 @@ class Method[State](Settings, abc.ABC):
         """Score each of `context.classes`; higher is likelier."""
         if (predictor := self.predictor(state, context)) is None:
             raise UsageError(f"The method {self.name} cannot score. Give it a `predictor` or `scores` function.")
-        return predictor.score_features([context.features(encoder, examples) for encoder in predictor.encoders])
+        return predictor.score_examples(examples, context.features)
 
     def restore(self, saved: Any) -> State:
         """Rebuild the state from its saved form, which has NumPy arrays, and dictionaries for named tuples."""

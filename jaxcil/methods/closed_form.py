@@ -3,19 +3,18 @@
 import abc
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from jaxcil import trees
 from jaxcil.data import Example
 from jaxcil.devices import Need, Tree
 from jaxcil.encoders import footprint
-from jaxcil.encoders.image import ImageEncoder, InputSettings
+from jaxcil.encoders.image import ImageEncoder, InputSettings, Side
 from jaxcil.encoders.transformer import Additions
 from jaxcil.encoders.views import Resize
 from jaxcil.heads import calibration, fusion, means, pad_classes
@@ -64,6 +63,8 @@ class ClosedForm(InputSettings, Method[ClosedFormState]):
 
     encoders: OneOrMore[CheckpointName] = (DEFAULT_VIT,)
     """Hub names or folders. Only the first is ever tuned."""
+    image_size: Side | tuple[Side | None, ...] | None = None  # type: ignore[assignment]
+    """Side of the input in pixels: one for all encoders, or a list of one each. `null` is a checkpoint's own."""
     frozen_resize: Resize = "squash"
     """As `resize`, for the other encoders."""
     ugc: bool = False
@@ -92,9 +93,11 @@ class ClosedForm(InputSettings, Method[ClosedFormState]):
 
     def open_encoder(self, index: int, context: Context) -> ImageEncoder:
         """Open one of `encoders`. That may download it, so open only those that will run."""
-        shared = self.model_dump(include={"image_size", "smooth_positions", "dtype", "attention"})
-        inputs = InputSettings(resize=self.frozen_resize, **shared) if index else self
-        return ImageEncoder.of(context.checkpoints[self.encoders[index]], inputs)
+        own = self.model_dump(include=set(InputSettings.model_fields))
+        own["image_size"] = self.image_size[index] if isinstance(self.image_size, tuple) else self.image_size
+        if index:
+            own |= {"resize": self.frozen_resize, "interpolation": "auto", "pixel_scale": "checkpoint"}
+        return ImageEncoder.of(context.checkpoints[self.encoders[index]], InputSettings(**own))
 
     def aligned_encoder(self, context: Context) -> ImageEncoder | None:
         """Open the untuned image tower whose features meet the names. One that is frozen anyway is free."""
@@ -107,7 +110,7 @@ class ClosedForm(InputSettings, Method[ClosedFormState]):
         before = state or ClosedFormState(None, self.first_task(examples, context), first_classes=len(context.classes))
         features = self._joined(before.additions, examples, context)
         after = self._with_centres(self._with_texts(before, before.texts, context), examples, context, sign=1)
-        fitted = state.head if state else head.start(features, labels, context)
+        fitted = state.head if state else self._start(features, labels, context)
         return after._replace(head=head.add(fitted, features, labels, context))  # Last, as it consumes the old one.
 
     def forget(self, state: ClosedFormState, examples: Sequence[Example], context: Context) -> ClosedFormState:
@@ -116,16 +119,8 @@ class ClosedForm(InputSettings, Method[ClosedFormState]):
         return after._replace(head=self.make_head().remove(state.head, features, labels, context))  # type: ignore[attr-defined]
 
     def predictor(self, state: ClosedFormState, context: Context) -> Predictor:
-        encoders, term = self.branches(state.additions, context), self.text_term()
-        scales = pad_classes(self.class_scales(state, context), context.capacity)
-        parameters, joined, aligned = {"head": trees.scoring_part(state.head), "scales": scales}, len(encoders), 0
-        if term and state.texts is not None and (encoder := self.aligned_encoder(context)):
-            aligned = next((at for at, each in enumerate(encoders) if each.key == encoder.key), joined)
-            encoders += [encoder] if aligned == joined else []
-            parameters["texts"] = pad_classes(state.texts, context.capacity)
-            parameters["term"] = term.parameters(state.texts, state.centres, context.counts, context.capacity)
-        scorer = _Scorer(self.make_head(), term if "texts" in parameters else None, self.ugc, joined, aligned)
-        return Predictor(encoders, parameters, scorer, len(context.classes))
+        encoders, head = self.branches(state.additions, context), self.make_head().parameters(state.head)
+        return self._predictor(encoders, head, self.aligned_encoder(context), state, context)
 
     def confidences(self, scores: np.ndarray) -> np.ndarray:
         return self.make_head().confidences(scores)
@@ -163,6 +158,35 @@ class ClosedForm(InputSettings, Method[ClosedFormState]):
 
     def idle(self) -> dict[str, str]:
         return super().idle() | idle_if(len(self.encoders) == 1, "with one encoder", "frozen_resize")
+
+    @model_validator(mode="after")
+    def _a_size_for_each(self) -> Self:
+        if isinstance(self.image_size, tuple) and len(self.image_size) != len(self.encoders):
+            raise ValueError(
+                f"image_size lists {len(self.image_size)} sizes for {len(self.encoders)} encoders. Give one each."
+            )
+        return self
+
+    def _start(self, features: np.ndarray, labels: np.ndarray, context: Context) -> Any:
+        return self.make_head().start(features, labels, context)
+
+    def _predictor(
+        self,
+        joined: Sequence[ImageEncoder],
+        head: Tree,
+        aligned: ImageEncoder | None,
+        state: ClosedFormState,
+        context: Context,
+    ) -> Predictor:
+        encoders, term, place = list(joined), self.text_term(), 0
+        parameters = {"head": head, "scales": pad_classes(self.class_scales(state, context), context.capacity)}
+        if term and aligned and state.texts is not None:
+            place = next((at for at, each in enumerate(joined) if each.key == aligned.key), len(joined))
+            encoders += [aligned] if place == len(joined) else []
+            parameters["texts"] = pad_classes(state.texts, context.capacity)
+            parameters["term"] = term.parameters(state.texts, state.centres, context.counts, context.capacity)
+        scorer = _Scorer(self.make_head(), term if "texts" in parameters else None, self.ugc, len(joined), place)
+        return Predictor(encoders, parameters, scorer, len(context.classes))
 
     def _joined(self, additions: Additions | None, examples: Sequence[Example], context: Context) -> np.ndarray:
         encoders = self.branches(additions, context, fitting=True)

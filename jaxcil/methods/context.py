@@ -34,6 +34,7 @@ class Context:
     scratch: Scratch | None = None
     progress: Progress = silent
     unbatched: bool = False  # For one prediction, which should not pay for a whole batch.
+    predicting: bool = False  # Only labels and confidences are wanted, and nothing will be learned from the features.
     exact: bool = False  # Images are encoded in float32, so that another device or batch gives the same features.
     watch: Watch | None = None
     encoded: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)  # By checkpoint.
@@ -51,7 +52,8 @@ class Context:
     def features(self, encoder: ImageEncoder, examples: Sequence[Example]) -> Float[np.ndarray, "rows dim"]:
         """Compute the examples' features, or find them in the cache."""
         runtime = dataclasses.replace(encoder.runtime, dtype="float32") if self.exact else encoder.runtime
-        runtime = dataclasses.replace(runtime, largest_batch=1) if self.unbatched else runtime
+        if self.unbatched and runtime.dtype == "float32":  # In bfloat16, another shape could round otherwise.
+            runtime = dataclasses.replace(runtime, largest_batch=1)
         encoder = dataclasses.replace(encoder, runtime=runtime)
         compute = self._computing(encoder, examples, encoder.encode, "Encoding images")
         return self.cache.fetch(encoder.key, [example.digest for example in examples], compute)

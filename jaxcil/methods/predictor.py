@@ -1,15 +1,18 @@
 """The function from pixels or features to scores."""
 
+import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
 from jaxcil import devices
-from jaxcil.data import given
+from jaxcil.data import Example, given
 from jaxcil.devices import Tree
 from jaxcil.encoders.image import ImageEncoder
 from jaxcil.encoders.products import linear
@@ -17,6 +20,7 @@ from jaxcil.heads import means
 from jaxcil.heads.solving import BLOCK_ROWS
 
 Scorer = Callable[[Tree, Sequence[Array]], Float[Array, "rows columns"]]
+Encode = Callable[[ImageEncoder, Sequence[Example]], np.ndarray]
 
 
 class Predictor(NamedTuple):
@@ -26,6 +30,7 @@ class Predictor(NamedTuple):
     parameters: Tree
     scores: Scorer  # From the parameters and each encoder's features. It is pure and hashable, and may pad the classes.
     classes: int
+    early: Predictor | None = None  # A cheaper one that gives the same scores, or NaN for a row that it leaves open.
 
     @property
     def variables(self) -> Tree:
@@ -47,6 +52,18 @@ class Predictor(NamedTuple):
         features = [encoder.network(weights, additions, own) for encoder, (weights, additions), own in inputs]
         return self.scores(parameters, features)[:, : self.classes]
 
+    def score_examples(self, examples: Sequence[Example], encode: Encode) -> Float[np.ndarray, "rows classes"]:
+        """Score examples, running each encoder on as few of them as it takes."""
+        scores = self.early.score_examples(examples, encode) if self.early else np.full((len(examples), 1), np.nan)
+        if not (open_rows := np.isnan(scores[:, 0])).any():
+            return scores
+        rest = list(itertools.compress(examples, open_rows))
+        settled = self.score_features([encode(encoder, rest) for encoder in self.encoders])
+        if open_rows.all():
+            return settled
+        scores[open_rows] = settled
+        return scores
+
     def score_features(self, features: Sequence[np.ndarray]) -> Float[np.ndarray, "rows classes"]:
         """Score any number of rows, in blocks of one shape."""
         blocks, rows = [], len(features[0])
@@ -55,6 +72,35 @@ class Predictor(NamedTuple):
                 block = [devices.pad_rows(part[start : start + BLOCK_ROWS], BLOCK_ROWS) for part in features]
                 blocks.append(np.asarray(_run(self.scores, self.parameters, block))[:, : self.classes])
         return np.concatenate(blocks)[:rows]
+
+
+def cascade(early: Predictor, late: Predictor, place: int, lead: float) -> Predictor:
+    """Answer from `early` where its best class has this `lead`. Its encoder is the late one's at `place`."""
+    sure = early._replace(scores=_IfSure(early.scores, lead))
+    scores = _Cascade(sure.scores, late.scores, place)
+    return Predictor(late.encoders, (early.parameters, late.parameters), scores, late.classes, sure)
+
+
+@dataclasses.dataclass(frozen=True)
+class _IfSure:
+    scores: Scorer
+    lead: float
+
+    def __call__(self, parameters: Tree, features: Sequence[Array]) -> Array:
+        scores = self.scores(parameters, features)
+        best = jax.lax.top_k(scores, 2)[0]
+        return jnp.where(best[:, :1] - best[:, 1:] > self.lead, scores, jnp.nan)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Cascade:
+    early: Scorer
+    late: Scorer
+    place: int
+
+    def __call__(self, parameters: Tree, features: Sequence[Array]) -> Array:
+        early = self.early(parameters[0], [features[self.place]])
+        return jnp.where(jnp.isnan(early), self.late(parameters[1], features), early)
 
 
 def linear_scores(layer: Tree, features: Sequence[Array]) -> Array:

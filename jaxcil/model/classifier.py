@@ -293,7 +293,7 @@ def _scores(learner: Learner, examples: Sequence[Example], base: Context) -> np.
 
 
 def _predict(learner: Learner, examples: Sequence[Example], top: int, base: Context) -> list[Prediction]:
-    names, scores = list(learner.active_classes), _scores(learner, examples, base)
+    names, scores = list(learner.active_classes), _scores(learner, examples, dataclasses.replace(base, predicting=True))
     predictions = []
     for example, row, confidences in zip(examples, scores, learner.method.confidences(scores), strict=True):
         best = [Candidate(names[at], float(confidences[at])) for at in np.argsort(-row, kind="stable")[:top]]

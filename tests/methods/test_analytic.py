@@ -1,4 +1,4 @@
-"""The default method at its default settings, on real features of CIFAR-100."""
+"""The default method on real features of CIFAR-100, which are those of its earlier encoders."""
 
 import dataclasses
 
@@ -8,9 +8,9 @@ import pytest
 
 from jaxcil import Classifier
 from jaxcil.data import Example
-from jaxcil.heads.names import TrustedNames, name_trust
+from jaxcil.heads.names import TrustedNames, UnguardedNames
 from jaxcil.methods import Context
-from jaxcil.model import saving
+from jaxcil.methods.analytic import Analytic
 from jaxcil.model.learner import Learner, Removal
 from jaxcil.model.outcomes import Evaluation, Prediction
 
@@ -29,7 +29,7 @@ class Stored:
             self.tables = {name: np.vstack([data[f"train_{name}"], data[f"test_{name}"]]) for name in ("vit", "siglip")}
             self.labels, self.names = np.hstack([data["train_label"], data["test_label"]]), data["names"].tolist()
         self.test = np.arange(5000, 7000)
-        tables, model = self.tables, Classifier()
+        tables, model = self.tables, Classifier(encoders=Analytic.legacy["encoders"])
 
         class StoredContext(Context):
             def features(self, encoder, examples):
@@ -137,12 +137,8 @@ def test_names_in_other_languages_help_and_spoil_no_small_model(stored):
     assert all(np.mean(each) > 2 and min(each) > -2 for each in gains.values())
 
 
-def test_a_model_saved_before_names_were_guarded_keeps_its_rule():
-    assert Classifier().method.guard_names and not saving.stored_method("analytic", {"width": 64}).guard_names
-
-
-def add_names(scores, cosines, affinity, counts, guard=True):
-    term, spare = TrustedNames(templates=(), weight=1, guard=guard), [(0, 0), (0, 128 - len(counts))]
+def add_names(scores, cosines, affinity, counts, kind=TrustedNames):
+    term, spare = kind(templates=(), weight=1), [(0, 0), (0, 128 - len(counts))]
     parameters = term.parameters(np.eye(len(counts)), affinity, counts, 128)
     with jax.enable_x64(True):
         padded = (np.pad(table, spare, constant_values=-np.inf) for table in (scores, cosines))
@@ -150,24 +146,32 @@ def add_names(scores, cosines, affinity, counts, guard=True):
 
 
 def test_the_name_rule_on_a_worked_example():
+    # Four of five classes pick their own name, so the trust is (4 - 2) / (5 - 2). The last prefers the first name.
+    affinity, counts = np.diag([0.1, 0.15, 0.1, 0.1, 0]), np.array([16, 4, 1, 1, 1])
+    affinity[4, 0] = 0.05  # The first two names now have equal biases.
+    scores, cosines = np.array([[0.5, 0.4, 0, 0, 0], [0, 0, 0, 0, 0.5]]), np.array([[0.2, 0.2, -1, -1, -1]] * 2)
+    bonus = (2 / 3) ** 2 * np.array([[0.5 / 4, 0.5 / 2, 0, 0, 0], [0, 0.5 / 2, 0, 0, 0]])
+    np.testing.assert_allclose(add_names(scores, cosines, affinity, counts), scores + bonus, atol=1e-7)
+    np.testing.assert_array_equal(add_names(scores, cosines, np.roll(affinity, 1, axis=0), counts), scores)
+
+
+def test_format_1s_name_rule_on_a_worked_example():
     # Three of four names fit their classes, so the trust is (3 - 1) / (4 - 1). The last class has no real name.
     affinity, counts = np.diag([0.1, 0.1, 0.1, 0.02]), np.array([16, 4, 1, 1])
     scores, cosines = np.array([[0.5, 0.4, 0, 0], [0, 0, 0, 0.5]]), np.array([[0.2, 0.2, -1, -1]] * 2)
     bonus = (2 / 3) ** 2 * np.array([0.5 / 4, 0.5 / 2, 0, 0])
-    np.testing.assert_allclose(
-        add_names(scores, cosines, affinity, counts), scores + np.stack([bonus, 0 * bonus]), atol=1e-9
-    )
-    assert name_trust(affinity[::-1]) == 0
+    actual = add_names(scores, cosines, affinity, counts, UnguardedNames)
+    np.testing.assert_allclose(actual, scores + np.stack([bonus, 0 * bonus]), atol=1e-7)
 
 
 @pytest.mark.parametrize(
     ("lead", "images", "misread", "winner"),
-    [(0.15, 1, False, 1), (0.25, 1, False, 0), (0.35, 16, False, 1), (0.45, 16, False, 0), (0.01, 1, True, 0)],
+    [(0.25, 1, False, 1), (0.35, 1, False, 0), (0.55, 16, False, 1), (0.65, 16, False, 0), (0.01, 1, True, 0)],
 )
 def test_names_settle_only_close_calls_between_classes_that_they_tell_apart(lead, images, misread, winner):
     """The ridge head says class 0, and the names are sure of class 1."""
     affinity, counts = 0.1 * np.eye(5), np.array([images, 1, 1, 1, 1])
-    affinity[0, 1] = 0.11 * misread  # Even the images of class 0 look like the name of class 1.
+    affinity[0, 1] = 0.15 * misread  # Even the images of class 0 look like the name of class 1.
     given = np.array([[0.3 + lead, 0.3, 0, 0, 0]]), 0.2 * np.eye(5)[[1]], affinity, counts
     assert add_names(*given).argmax() == winner
-    assert add_names(*given, guard=False).argmax() == 1
+    assert add_names(*given, UnguardedNames).argmax() == 1
