@@ -98,8 +98,10 @@ def _run_seed(
         started, encoded = time.perf_counter(), context.encoded.total()
         if model.tasks == index:  # Otherwise it was saved, and the run stopped while measuring it.
             model.learn_task(tasks[index].train, context, results.names)
-            record.losses |= {f"task-{index + 1}/{phase}": means for phase, means in scratch.losses.items() if means}
             writer.wait()
+            if losses := scratch.saved_losses():  # They are written first, since a saved model ends the training.
+                record.losses |= {f"task-{index + 1}/{phase}": means for phase, means in losses.items()}
+                _save_results(results, out, writer)
             writer.submit(model.saver(folder / "model", keep=options.keep))
         writer.submit(functools.partial(shutil.rmtree, folder / "scratch", ignore_errors=True))
         measured = results.protocol["evaluate"] == "every" or index in (0, len(tasks) - 1)

@@ -18,6 +18,7 @@ from jaxcil.devices import Tree
 from jaxcil.errors import JaxcilError
 from jaxcil.progress import Progress
 from jaxcil.store import snapshots
+from jaxcil.store.index import INDEX
 from jaxcil.store.writer import Writer
 from jaxcil.training import step as steps
 from jaxcil.training.batches import Batches, Rows, TrainingSet
@@ -36,6 +37,12 @@ class Scratch:
     writer: Writer
     seconds: float = 60
     losses: dict[str, list[float]] = dataclasses.field(default_factory=dict)  # Of each phase so far, by epoch.
+
+    def saved_losses(self) -> dict[str, list[float]]:
+        """Read those of every saved phase, even one that an earlier sitting finished."""
+        phases = (folder for folder in sorted(self.folder.glob("*")) if (folder / INDEX).exists())
+        found = {folder.name: snapshots.read(folder, lambda saved: saved.manifest["losses"]) for folder in phases}
+        return {phase: losses for phase, losses in found.items() if losses}
 
 
 # Sees the objective, the trained and frozen trees, and the batch, before each step.

@@ -20,7 +20,7 @@ def learned(colours, vit):
     """A model after two tasks, and for the training and test images the frozen and the adapted features."""
 
     def learn(name, **settings):
-        (train, _), (test, _) = open_source(colours)
+        train, test = (split.examples for split in open_source(colours))
         model, plain = (
             Classifier(name, encoders=vit, **settings).learn(train[:30]).learn(train[30:]),
             image_encoder(Checkpoint(vit)),
