@@ -28,6 +28,14 @@ def pytest_configure(config):
     os.environ.update(JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0", JAX_COMPILATION_CACHE_MAX_SIZE=str(10**9))
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """A log may name a file outside UTF-8, which a worker could not send."""
+    report = yield
+    report.sections = [(title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections]
+    return report
+
+
 @pytest.fixture(autouse=True, scope="session")
 def float32_by_default():
     """So that the oracles hold on an accelerator too. Tests of bfloat16 ask for it."""
