@@ -77,6 +77,7 @@ def test_the_example_head_forgets_and_retires(outside, colours, vit):
     assert relative_error(model.retire("yellow").scores(test), afresh.scores(test)[:, :4]) < 1e-5
 
 
+@pytest.mark.extras
 def test_the_comparison_with_pytorch_runs_every_part_and_both_sides_agree():
     pytest.importorskip("timm")
     result = python("tools/compare.py", "--small")

@@ -51,7 +51,7 @@ class Rows(NamedTuple):
         return len(factor) * (_solve(factor, self.targets) ** 2).sum() / _inverse_trace(factor) ** 2
 
     def _factor(self, shares: Shares, ridge: float) -> np.ndarray:
-        return _cholesky(sum(share * kernel for share, kernel in zip(shares, self.kernels, strict=True)), ridge)
+        return _cholesky(np.einsum("e,eij->ij", shares, self.kernels), ridge)
 
 
 class Sums(NamedTuple):

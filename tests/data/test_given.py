@@ -76,7 +76,7 @@ def test_one_unread_picture_may_stand_many_times_in_a_list():
     assert {(example.digest, example.fault) for example in examples} == {(examples[0].digest, None)}
 
 
-@pytest.mark.parametrize("library", ["numpy", "jax", "torch"])
+@pytest.mark.parametrize("library", ["numpy", "jax", pytest.param("torch", marks=pytest.mark.extras)])
 def test_arrays_of_any_library_and_channel_order(library):
     array = {"numpy": np.asarray, "jax": jnp.asarray}.get(library) or pytest.importorskip("torch").tensor
     planes, greys = FRAMES.transpose(0, 3, 1, 2), FRAMES[..., :1].repeat(3, axis=3)

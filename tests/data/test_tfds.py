@@ -11,7 +11,10 @@ from tests.cli.test_run import arguments
 from tests.experiments.layouts import untuned
 from tests.support import command_line, on_devices, python
 
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("tensorflow_datasets"), reason="needs the tfds extra")
+pytestmark = [
+    pytest.mark.extras,
+    pytest.mark.skipif(not importlib.util.find_spec("tensorflow_datasets"), reason="needs the tfds extra"),
+]
 
 PREPARE = """
 import pathlib, sys

@@ -17,6 +17,7 @@ torch = pytest.importorskip("torch")
 timm = pytest.importorskip("timm")
 open_clip = pytest.importorskip("open_clip")
 transformers = pytest.importorskip("transformers")
+pytestmark = pytest.mark.extras
 
 TOLERANCE = 1e-4
 TEXTS = ["a photo of a Black footed Albatross.", "i love café au lait!", "707-320, it’s 東京 & co", "word " * 90]

@@ -13,6 +13,8 @@ from jaxcil.training import step as steps
 from tests.support import image_encoder, relative_error
 from tests.training.test_against_pytorch import LABELS, PIXELS, SEED, torch, torch_vit
 
+pytestmark = pytest.mark.extras
+
 F = torch.nn.functional
 CLASSES, ROOM = 4, 8
 RNG = np.random.default_rng(2)

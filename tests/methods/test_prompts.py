@@ -13,6 +13,8 @@ from jaxcil.training import step as steps
 from tests.support import acting, image_encoder, relative_error
 from tests.training.test_against_pytorch import LABELS, PIXELS, torch, torch_vit
 
+pytestmark = pytest.mark.extras
+
 F = torch.nn.functional
 IMAGES = torch.tensor(PIXELS).permute(0, 3, 1, 2) / 127.5 - 1
 

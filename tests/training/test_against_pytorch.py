@@ -18,6 +18,7 @@ from tests.support import image_encoder, relative_error
 
 torch = pytest.importorskip("torch")
 timm = pytest.importorskip("timm")
+pytestmark = pytest.mark.extras
 
 RNG = np.random.default_rng(0)
 PIXELS, LABELS = RNG.integers(256, size=(7, 32, 32, 3), dtype=np.uint8), np.array([0, 1, 2, 0, 1, 2, 2])
