@@ -71,7 +71,8 @@ def relative_error(actual, expected):
 
 # Runs the command line, but sends itself a signal as one function is about to be called for the nth time.
 KILLER = """
-import importlib, itertools, os, sys, time
+import importlib, itertools, os, signal, sys, time
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts background jobs with it ignored.
 module, name, nth, number = sys.argv[1:5]
 del sys.argv[1:5]
 module, calls = importlib.import_module(module), itertools.count(1)

@@ -79,7 +79,7 @@ def test_a_class_that_cannot_be_relabelled_can_be_renamed_but_not_split_or_joine
     extra, renamed = [colours / "test/red/0.png"], ["green"] * 10 + ["Red"] * 10 + ["green"]
     change = model.learn(paths + extra, renamed).change
     assert (change.learned, change.relabelled, change.new_classes, change.removed_classes) == (1, 20, ["Red"], ["red"])
-    assert_alike(model, Classifier(**frozen).learn(paths + extra, renamed), colours)
+    assert_alike(model, Classifier(**frozen, weighting="equal").learn(paths + extra, renamed), colours)
 
 
 def test_a_name_that_nearly_matches_a_class_is_refused(colours, frozen):

@@ -18,7 +18,9 @@ def model(colours, frozen):
     return Classifier(**frozen).learn(*images_of(colours, "red", "green"))
 
 
-@pytest.mark.parametrize("head", [{}, {"solver": "recursive"}, {"head_dtype": "float64"}])
+@pytest.mark.parametrize(
+    "head", [{"width": 40}, {"weighting": "equal"}, {"solver": "recursive"}, {"head_dtype": "float64"}]
+)
 def test_the_old_model_answers_during_an_update_and_after_an_interrupted_one(colours, frozen, head, monkeypatch):
     model = Classifier(**frozen | head).learn(*images_of(colours, "red", "green"))
     test, add_outer, meanwhile = colours / "test" / "red", tiles.add_outer, []
@@ -35,7 +37,7 @@ def test_the_old_model_answers_during_an_update_and_after_an_interrupted_one(col
     assert [*meanwhile, model.predict(test)] == [expected] * 2
     model.learn(*images_of(colours, "white"))
     afresh = Classifier(**frozen | head).learn(*images_of(colours, "red", "green", "white"))
-    assert model.state.head.solver.weights.dtype == head.get("head_dtype", "float32")
+    assert model.scores(test).dtype == head.get("head_dtype", "float32")
     np.testing.assert_allclose(model.scores(test), afresh.scores(test), atol=1e-3)
 
 

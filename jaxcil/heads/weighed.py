@@ -18,7 +18,8 @@ from jaxcil.heads.base import Features, Head, Job, Labels, Workload
 from jaxcil.trees import Learning
 
 _ENERGY = 3  # The mean squared length of each encoder's random features.
-_JUDGING_WIDTH = 1024  # So many of each encoder's features serve to weigh them.
+_JUDGING_WIDTH = 1024  # So many of each encoder's features serve to weigh them,
+_JUDGING_ROWS, _JUDGING_RIDGE = 150, 10  # with a ridge that grows by itself for so many rows, up to so many times.
 
 
 class Parts(NamedTuple):
@@ -119,7 +120,9 @@ class WeighedHead(Head[WeighedState]):
     def _fit(self, state: WeighedState, job: Job) -> WeighedState:
         parts, problem = state.parts, self._problem(state, job)
         judged = problem.narrowed(min(self.width, _JUDGING_WIDTH))
-        shares = weighing.choose_shares(judged, self.ridge, parts.leading, job.counts)
+        # So few features overfit as the rows grow, which would favour any mixture that leaves an encoder out.
+        ridge = self.ridge * min(1 + job.counts.sum() / _JUDGING_ROWS, _JUDGING_RIDGE)
+        shares = weighing.choose_shares(judged, ridge, parts.leading, job.counts)
         first = int(np.argmax(shares / np.sqrt(parts.costs)))
         columns, only_first = devices.round_up(job.capacity, CLASS_STEP), np.eye(self.encoders)[first]
         weights = _padded(problem.weights(shares, self.ridge), columns)

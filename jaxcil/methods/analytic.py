@@ -23,7 +23,7 @@ from jaxcil.methods.predictor import Predictor, cascade
 from jaxcil.settings import OneOrMore, idle_if
 
 _SIGLIP_2 = "google/siglip2-base-patch16-224"
-_SURE_LEAD = 0.25  # On held-out training images, a smaller one loses accuracy.
+_LEADS = (0.22, 0.3)  # Of an image in doubt, and of a plain one. On held-out images, smaller ones lose accuracy.
 _WIDE_TOWER = 384  # A narrower one gains nothing from a processor's bfloat16.
 # The weighed head has no other choice for these.
 _WEIGHED = {
@@ -92,7 +92,7 @@ class Analytic(RidgeSettings, ClosedForm):
         early = self._predictor([first], head.first_parameters(state.head), named, state, context)
         if context.predicting and self.dtype == "auto" and devices.cpu_has_bfloat16():
             early, whole = (each._replace(encoders=[*map(_in_bfloat16, each.encoders)]) for each in (early, whole))
-        return cascade(early, whole, state.head.first, _SURE_LEAD) if self.cascade and head.encoders > 1 else whole
+        return cascade(early, whole, state.head.first, _LEADS) if self.cascade and head.encoders > 1 else whole
 
     def idle(self) -> dict[str, str]:
         return {

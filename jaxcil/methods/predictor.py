@@ -74,10 +74,14 @@ class Predictor(NamedTuple):
         return np.concatenate(blocks)[:rows]
 
 
-def cascade(early: Predictor, late: Predictor, place: int, lead: float) -> Predictor:
-    """Answer from `early` where its best class has this `lead`. Its encoder is the late one's at `place`."""
-    sure = early._replace(scores=_IfSure(early.scores, lead))
-    scores = _Cascade(sure.scores, late.scores, place)
+def cascade(early: Predictor, late: Predictor, place: int, leads: tuple[float, float]) -> Predictor:
+    """Answer from `early` where its best class has the larger of `leads`, and from `late` below the smaller.
+
+    In between, their scores are blended, so that rounding cannot make them jump. `early` has one encoder, which is the
+    late one's at `place`.
+    """
+    scores = _Cascade(early.scores, late.scores, place, leads)
+    sure = early._replace(scores=_IfSure(early.scores, leads[1]))
     return Predictor(late.encoders, (early.parameters, late.parameters), scores, late.classes, sure)
 
 
@@ -88,8 +92,7 @@ class _IfSure:
 
     def __call__(self, parameters: Tree, features: Sequence[Array]) -> Array:
         scores = self.scores(parameters, features)
-        best = jax.lax.top_k(scores, 2)[0]
-        return jnp.where(best[:, :1] - best[:, 1:] > self.lead, scores, jnp.nan)
+        return jnp.where(_lead(scores) >= self.lead, scores, jnp.nan)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,10 +100,17 @@ class _Cascade:
     early: Scorer
     late: Scorer
     place: int
+    leads: tuple[float, float]
 
     def __call__(self, parameters: Tree, features: Sequence[Array]) -> Array:
-        early = self.early(parameters[0], [features[self.place]])
-        return jnp.where(jnp.isnan(early), self.late(parameters[1], features), early)
+        early, late = self.early(parameters[0], [features[self.place]]), self.late(parameters[1], features)
+        doubt = ((self.leads[1] - _lead(early)) / (self.leads[1] - self.leads[0])).clip(0, 1)
+        return jnp.where(jnp.isfinite(early), early + doubt * (late - early), early)
+
+
+def _lead(scores: Array) -> Array:
+    best = jax.lax.top_k(scores, 2)[0]
+    return best[:, :1] - best[:, 1:]
 
 
 def linear_scores(layer: Tree, features: Sequence[Array]) -> Array:

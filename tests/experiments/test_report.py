@@ -99,4 +99,4 @@ def test_a_sweep_and_its_report_from_the_command_line(colours, frozen, tmp_path)
     # By hand, for 17 tokens of width 32: two blocks with an MLP of 128, one with an MLP of 64, and two embeddings.
     towers = 17 * 32 * (2 * (128 + 256 + 34) + (128 + 128 + 34) + 2 * 192)
     cost = json.loads((tmp_path / "out/balance-0/results.json").read_text())["cost"]
-    assert cost["multiply_adds"] == pytest.approx(towers + 56 * 600 + 600 * 128 + 6 * 24, abs=2)
+    assert cost["multiply_adds"] == pytest.approx(towers + 56 * 300 + 600 * 128 + 6 * 24, abs=2)

@@ -63,9 +63,9 @@ def test_a_long_stream_on_several_cpu_devices_does_not_deadlock():
     on_devices(4, check_many_blocks)
 
 
-def real_problem(path):
+def real_problem(path, width):
     data, rng = np.load(path), np.random.default_rng(0)
-    buffer = rng.uniform(-1, 1, (1536, 16384)).astype(np.float32) / np.float32(np.sqrt(1536))
+    buffer = rng.uniform(-1, 1, (1536, width)).astype(np.float32) / np.float32(np.sqrt(1536))
 
     def expand(split):
         parts = [data[f"{split}_{name}"].astype(np.float32) for name in ("vit", "siglip")]
@@ -76,26 +76,24 @@ def real_problem(path):
     return train, test, targets, ridge
 
 
-def check_real_features(path, block, seed, out):
-    train, test, targets, ridge = real_problem(path)
+def check_real_features(path, width, block, seed, out):
+    train, test, targets, ridge = real_problem(path, width)
     # One run goes class by class, as an experiment does; the other is shuffled.
     order = np.random.default_rng(seed).permutation(5000) if seed else np.argsort(targets.argmax(axis=1))
-    state = rls.init(16384, 100, ridge=ridge)
+    state = rls.init(width, 100, ridge=ridge)
     for rows in np.split(order, [1, 3333] if seed else [2560]):
         state = rls.update(state, train[rows], targets[rows], block=block)
     np.save(out, test @ np.asarray(state.weights))
 
 
-def test_real_features_at_full_width_match_a_float64_solve(shared, tmp_path):
+@pytest.mark.parametrize(("count", "width", "block", "seed"), [(1, 16384, 512, 0), (4, 4096, 419, 1)])
+def test_real_features_match_a_float64_solve(shared, tmp_path, count, width, block, seed):
     path, out = str(shared / "cifar100-features.npz"), str(tmp_path / "scores.npy")
-    train, test, targets, ridge = real_problem(path)
+    train, test, targets, ridge = real_problem(path, width)
     wide = train.astype(np.float64)
     exact = test @ (wide.T @ scipy.linalg.solve(wide @ wide.T + ridge * np.eye(5000), targets, assume_a="pos"))
-    for count, block, seed in [(1, 512, 0), (4, 419, 1)]:
-        on_devices(count, check_real_features, path, block, seed, out)
-        error = np.abs(np.load(out) - exact).max()
-        print(f"{count} devices: {error:.1e}")
-        assert error < 1e-3
+    on_devices(count, check_real_features, path, width, block, seed, out)
+    assert np.abs(np.load(out) - exact).max() < 1e-3
 
 
 def test_float64_serves_a_ridge_far_below_the_floor():

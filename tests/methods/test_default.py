@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from jaxcil import Classifier, devices
-from jaxcil.data import open_source
+from jaxcil.data import from_memory, open_source
 from jaxcil.errors import UsageError
 from jaxcil.methods import analytic, create
+from jaxcil.methods.predictor import Predictor, cascade
 from jaxcil.model import saving
 from tests import tiny
 from tests.support import relative_error
@@ -28,13 +29,24 @@ def test_each_encoder_has_its_own_size(colours, frozen):
 
 
 def test_only_images_in_doubt_meet_the_second_encoder(colours, frozen, blends):
-    model, whole = (Classifier(**frozen, cascade=cascade).learn(colours) for cascade in (True, False))
+    model, whole = (Classifier(**frozen, cascade=on).learn(colours) for on in (True, False))
     context = model.context()
     scores = model.scores(blends, context)
-    lead = np.diff(np.sort(scores)[:, -2:])[:, 0]
-    settled = np.abs(scores - whole.scores(blends)).max(axis=1) < 1e-5
-    assert 0 < settled.sum() < len(blends) and (lead[~settled] > 0.25).all()
-    assert sorted(context.encoded.values()) == [settled.sum(), len(blends)]
+    early = model.predictor().early
+    alone = early.score_features([context.features(early.encoders[0], from_memory(blends))])
+    sure = ~np.isnan(alone[:, 0])
+    assert 0 < sure.sum() < len(blends) and (np.diff(np.sort(scores[sure])[:, -2:]) >= 0.3).all()
+    np.testing.assert_array_equal(scores[sure], alone[sure])
+    assert sorted(context.encoded.values()) == [(~sure).sum(), len(blends)]
+    assert (np.abs(scores - whole.scores(blends)).max(axis=1)[~sure] < 1e-5).any()
+
+
+def test_the_cascade_never_jumps():
+    stages = (Predictor([], None, lambda _, features, at=at: features[at], 2) for at in (0, -1))
+    leads = np.linspace(0.1, 0.4, 301)[:, None] * [1, 0]
+    scores = np.asarray(cascade(*stages, 0, (0.2, 0.3)).scores((None, None), [leads, np.ones_like(leads)]))
+    np.testing.assert_allclose(scores[[0, 100, 200, 300]], [[1, 1], [1, 1], [0.3, 0], [0.4, 0]], atol=1e-5)
+    assert np.abs(np.diff(scores, axis=0)).max() < 0.011
 
 
 def test_an_answer_does_not_depend_on_the_other_images(colours, frozen, blends):
