@@ -44,7 +44,7 @@ class InputSettings(Settings):
     pixel_scale: PixelScale = "checkpoint"
     """The first encoder's normalisation: its checkpoint's, none beyond [0, 1], or a data set's statistics."""
     dtype: Dtype = "auto"
-    """Precision of the encoders' products. `auto` is float32 on a CPU and bfloat16 elsewhere."""
+    """The encoders' precision. `auto` is bfloat16 on accelerators with it, except to learn what can be forgotten."""
     attention: Attention = "fused"
     """`fused` takes cuDNN's kernel where there is one: in bfloat16, on an Ampere or later GPU."""
 
