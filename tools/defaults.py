@@ -23,7 +23,7 @@ from jaxcil.methods.analytic import Analytic
 from jaxcil.model.outcomes import Evaluation, Prediction
 
 SIZES = {"one image a class": 1, "five": 5, "all images": None}
-PROBE_C = 100  # scikit-learn's default of 1 is far too strong for features of unit length.
+PROBE_ALPHA = 0.01  # scikit-learn's default of 1 is far too strong for features of unit length.
 
 
 def draws(train: Sequence[Example], shots: int | None, count: int) -> Iterator[list[Example]]:
@@ -61,7 +61,7 @@ def contenders(train: list[Example], test: Sequence[Example], shared: Classifier
     for name, index in {"SigLIP 2 probe": 1, "ViT probe": 0}.items():
         encoder = Analytic.parse({"image_size": None}).open_encoder(index, context)
         known, unseen = (unit(context.features(encoder, part)) for part in (train, test))
-        probe = LogisticRegression(C=PROBE_C, max_iter=1000).fit(known, [example.label for example in train])
+        probe = LogisticRegression(alpha=PROBE_ALPHA, max_iter=1000).fit(known, [example.label for example in train])
         results[name] = judged(softmax(probe.predict_log_proba(unseen), axis=1), probe.classes_.tolist(), test)
     return results
 
