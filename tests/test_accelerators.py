@@ -48,7 +48,7 @@ def test_encoders_and_training_lower_as_an_accelerator_runs_them(monkeypatch, pl
 def test_auto_takes_bfloat16_only_where_the_device_has_it(monkeypatch, generation, dtype):
     pretend(monkeypatch, generation)
     assert running.Runtime.of().dtype == dtype
-    assert running.Runtime.of().shape(SMALL).fused == (generation >= 8)
+    assert running.Runtime.of(attention="fused").shape(SMALL).fused == (generation >= 8)
 
 
 def test_an_allocator_without_statistics_stops_nothing(monkeypatch):

@@ -41,6 +41,7 @@ def main() -> None:
     parser.add_argument("--small", action="store_true", help="a quick rehearsal, whose timings mean nothing")
     parser.add_argument("--eager", action="store_true", help="leave out torch.compile")
     parser.add_argument("--dtype", choices=["auto", "float32", "bfloat16"], default="auto", help="of both sides")
+    parser.add_argument("--attention", choices=["fused", "plain"], default="fused", help="jaxcil's, on a GPU")
     parser.add_argument("--batch", type=int, help="of a training step; on a GPU, by default each method's own")
     parser.add_argument("--images", type=int, help="in a whole run")
     parser.add_argument("--epochs", type=int, help="of a whole run")

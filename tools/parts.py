@@ -32,10 +32,10 @@ def check(args: Namespace) -> Iterator[Row]:
     exact = rows.T @ np.linalg.solve(rows @ rows.T + ridge_bench.RIDGE * np.eye(len(rows)), targets)
     for name, form in {"recursive": rls, "gram": gram}.items():
         yield row(f"Error of the `{name}` head's weights", _head(form, args.width)(features, targets), exact, "float32")
-    model = _model(args.image_size, "float32", args.shape)
+    model = _model(args.image_size, "float32", args.attention, args.shape)
     exact = on_host(steps.Vit(model.on_host, args.image_size, "float32", "eager").encoding(model.batch(8)[0])())
     for dtype in _ERRORS:
-        work = _model(args.image_size, dtype, args.shape).encoding(8)
+        work = _model(args.image_size, dtype, args.attention, args.shape).encoding(8)
         yield row(f"Error of the features in {dtype}", work.compile()(*work.arguments), exact, dtype)
 
 
@@ -57,7 +57,7 @@ def ridge(args: Namespace) -> Iterator[Row]:
 
 
 def encoder(args: Namespace) -> Iterator[Row]:
-    model = _model(args.image_size, args.dtype, args.shape)
+    model = _model(args.image_size, args.dtype, args.attention, args.shape)
     size = model.batch_size
     work, total = model.encoding(size), (4 if devices.on_cpu() else 2) * size
 
@@ -95,7 +95,7 @@ def pkt(args: Namespace) -> Iterator[Row]:
 
 def _step(args: Namespace, name: str, usual: int, ours: Callable[..., Work], peer: Callable[..., Any]) -> Row:
     """All start from the same weights, so their first losses agree but for rounding."""
-    model, size = _model(args.image_size, args.dtype, args.shape), args.batch or usual
+    model, size = _model(args.image_size, args.dtype, args.attention, args.shape), args.batch or usual
     work, runners = ours(model, size), {}
     for mode in args.modes:
         build, *inputs = peer(steps.Vit(model.on_host, args.image_size, model.dtype, mode), work)
@@ -116,8 +116,8 @@ def _step(args: Namespace, name: str, usual: int, ours: Callable[..., Work], pee
 
 
 @functools.cache
-def _model(image_size: int, dtype: Any, shape: Any) -> Model:
-    return Model(image_size, dtype, shape=shape)
+def _model(image_size: int, dtype: Any, attention: str, shape: Any) -> Model:
+    return Model(image_size, dtype, attention == "fused", shape)
 
 
 def _head(form: Any, width: int) -> Callable[..., np.ndarray]:

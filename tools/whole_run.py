@@ -52,13 +52,13 @@ def prepare(folder: Path, args: Namespace) -> None:
             Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(path)
     tasks = np.reshape(class_order(NAMES, SEED), (TASKS, -1)).tolist()
     settings = {"width": args.width, "ridge": RIDGE, "epochs": args.epochs, "dtype": Runtime.of(args.dtype).dtype}
-    settings["templates"] = TEMPLATES[: 1 if args.small else None]
+    settings |= {"templates": TEMPLATES[: 1 if args.small else None], "attention": args.attention}
     (folder / "job.json").write_text(json.dumps({"tasks": tasks, "seed": SEED, **settings}))
 
 
 def ours(folder: Path) -> tuple[processes.Finished, dict]:
     job = json.loads((folder / "job.json").read_text())
-    settings = {name: job[name] for name in ("width", "ridge", "epochs", "dtype", "templates")}
+    settings = {name: job[name] for name in ("width", "ridge", "epochs", "dtype", "templates", "attention")}
     settings |= {"encoders": [str(folder / "vit"), str(folder / "clip")], "resize": "squash"}
     flags = [word for key, value in settings.items() for word in ("--set", f"{key}={json.dumps(value)}")]
     command = ["run", "--data", folder / "images", "--method", "vila", "--out", folder / "run", *flags]

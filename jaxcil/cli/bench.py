@@ -18,7 +18,7 @@ app = typer.Typer(no_args_is_help=True, help="Measure throughput on this machine
 Repeats = Annotated[int, Option(min=1, metavar="N", help="Timings to take the median of.")]
 ImageSize = Annotated[int, Option(min=16, max=2048, metavar="N", help="Side of the input.")]
 Dtype = Annotated[Literal["auto", "float32", "bfloat16"], Option(help="Precision of the products.")]
-Fused = Annotated[bool, Option("--fused/--plain", help="Take cuDNN's attention where there is one.")]
+Fused = Annotated[bool, Option("--fused", help="Take cuDNN's attention where there is one.")]
 
 _MAX_SIMULATED_DEVICES = 64
 
@@ -53,7 +53,7 @@ def encoder(
     batches: Annotated[str | None, Option(metavar="A,B", help="Images at once.", show_default="as in a run")] = None,
     image_size: ImageSize = 224,
     dtype: Dtype = "auto",
-    fused: Fused = True,
+    fused: Fused = False,
     repeats: Repeats = 5,
     as_json: AsJson = False,
 ) -> None:
@@ -72,7 +72,7 @@ def pkt(
     batches: Annotated[str, Option(metavar="A,B", help="Images per step.")] = "16,128",
     image_size: ImageSize = 224,
     dtype: Dtype = "auto",
-    fused: Fused = True,
+    fused: Fused = False,
     repeats: Repeats = 3,
     as_json: AsJson = False,
 ) -> None:

@@ -45,8 +45,8 @@ class InputSettings(Settings):
     """The first encoder's normalisation: its checkpoint's, none beyond [0, 1], or a data set's statistics."""
     dtype: Dtype = "auto"
     """The encoders' precision. `auto` is bfloat16 on accelerators with it, except to learn what can be forgotten."""
-    attention: Attention = "fused"
-    """`fused` takes cuDNN's kernel where there is one: in bfloat16, on an Ampere or later GPU."""
+    attention: Attention = "plain"
+    """`fused` takes cuDNN's kernel where there is one: in bfloat16, on an Ampere or later GPU. It is untested."""
 
     @property
     def runtime(self) -> Runtime:

@@ -27,7 +27,7 @@ class Runtime:
     devices: int
 
     @classmethod
-    def of(cls, dtype: Dtype = "auto", attention: Attention = "fused") -> Self:
+    def of(cls, dtype: Dtype = "auto", attention: Attention = "plain") -> Self:
         """Resolve the settings for the devices at hand."""
         narrow, fused = devices.has_bfloat16(), attention == "fused" and devices.cuda_generation() >= 8
         # A CPU is fastest while the activations fit its cache. An accelerator needs far more to be busy.

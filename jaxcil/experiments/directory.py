@@ -102,7 +102,7 @@ def seed_folder(folder: Path, record: Run) -> Path:
 def _require_same(earlier: Results, wanted: Results, given: Collection[str], out: object) -> None:
     # A run keeps the settings that it began with. Where a default has come or changed since, that is no conflict.
     method = saving.stored_method(earlier.method, earlier.settings)
-    former = {**method.legacy, "attention": "plain"} if earlier.format == 1 else {}
+    former = method.legacy if earlier.format == 1 else {}
     earlier.method = method.name
     compared = {
         key: value
