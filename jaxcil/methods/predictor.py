@@ -17,7 +17,8 @@ from jaxcil.devices import Tree
 from jaxcil.encoders.image import ImageEncoder
 from jaxcil.encoders.products import linear
 from jaxcil.heads import means
-from jaxcil.heads.solving import BLOCK_ROWS
+
+_BLOCK_ROWS = 256  # As many as a CPU predicts at a time, so that padding costs nothing.
 
 Scorer = Callable[[Tree, Sequence[Array]], Float[Array, "rows columns"]]
 Encode = Callable[[ImageEncoder, Sequence[Example]], np.ndarray]
@@ -68,8 +69,8 @@ class Predictor(NamedTuple):
         """Score any number of rows, in blocks of one shape."""
         blocks, rows = [], len(features[0])
         with jax.enable_x64(any(leaf.dtype == np.float64 for leaf in jax.tree.leaves(self.parameters))):
-            for start in range(0, rows, BLOCK_ROWS):
-                block = [devices.pad_rows(part[start : start + BLOCK_ROWS], BLOCK_ROWS) for part in features]
+            for start in range(0, rows, _BLOCK_ROWS):
+                block = [devices.pad_rows(part[start : start + _BLOCK_ROWS], _BLOCK_ROWS) for part in features]
                 blocks.append(np.asarray(_run(self.scores, self.parameters, block))[:, : self.classes])
         return np.concatenate(blocks)[:rows]
 
